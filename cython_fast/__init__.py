@@ -1,0 +1,1 @@
+"""The data plane: everything that runs once per packet. Installed as pydrv._fast."""

@@ -1,0 +1,3 @@
+from pydrv.cli import main
+
+main()
