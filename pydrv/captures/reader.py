@@ -1,0 +1,114 @@
+"""Reads pcap and pcapng through libpcap."""
+
+import ctypes
+import gzip
+import os
+import zlib
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from functools import cache
+from io import BufferedIOBase
+from typing import Self
+
+from pydrv._fast.pcap import FormatError, Parser
+from pydrv.captures.block import ETHERNET, Block
+from pydrv.errors import UsageError
+
+GZIP_MAGIC = b"\x1f\x8b"
+LINUX_COOKED = {113, 276}  # link types
+
+
+@cache
+def _libpcap() -> ctypes.CDLL:
+    # The pcapy-ng wheel carries libpcap, whose functions the loader finds through the module.
+    import pcapy
+
+    return ctypes.CDLL(pcapy.__file__)
+
+
+class Reader:
+    """An iterator over the Blocks of an Ethernet capture; "-" is standard input.
+
+    A file that ends inside a packet yields the whole ones and then sets `cut_short`.
+    """
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self.name = "standard input" if path == "-" else os.fspath(path)
+        self.packets = 0  # read so far
+        self.cut_short = False
+        with ExitStack() as opened, self._explaining_errors():
+            file = opened.enter_context(open(0 if path == "-" else path, "rb", closefd=path != "-"))
+            stream: BufferedIOBase = file
+            if file.peek().startswith(GZIP_MAGIC):
+                stream = opened.enter_context(gzip.GzipFile(fileobj=file))
+            self._parser = Parser(_libpcap(), stream)
+            self._check_link_type()
+            self._opened = opened.pop_all()
+
+    def _check_link_type(self) -> None:
+        number, words = self._parser.link_type()
+        if number in LINUX_COOKED:
+            raise UsageError(
+                f"{self.name} is a Linux cooked capture, as `tcpdump -i any` writes, so its "
+                "packets have no Ethernet header. Capture on one interface, as in `-i eth0`."
+            )
+        if number != ETHERNET:
+            raise UsageError(
+                f"{self.name} holds {words or f'link type {number}'} packets, not Ethernet frames. "
+                "Capture on an Ethernet interface, or convert it with `tcprewrite --dlt=enet`."
+            )
+
+    @contextmanager
+    def _explaining_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except EOFError:
+            raise UsageError(
+                f"{self.name} is empty or ends inside its header. Give a pcap or pcapng file."
+            ) from None
+        except (FormatError, gzip.BadGzipFile, zlib.error) as error:
+            if self.packets:
+                raise UsageError(
+                    f"cannot read {self.name} past packet {self.packets:,}: {error}. "
+                    "`editcap -F pcap IN OUT` saves what is readable."
+                ) from None
+            raise UsageError(
+                f"cannot read {self.name} as a capture: {error}. "
+                "Give a pcap or pcapng file, plain or gzipped."
+            ) from None
+        except OSError as error:
+            raise UsageError(
+                f"cannot read {self.name}: {error.strerror}. Check the path and its permissions."
+            ) from None
+
+    @property
+    def warning(self) -> str:
+        """What to tell the user about the file, if anything."""
+        if not self.cut_short:
+            return ""
+        return f"{self.name} is cut short: its {self.packets:,} whole packets were read"
+
+    def __iter__(self) -> Self:
+        return self
+
+    def __next__(self) -> Block:
+        with self._explaining_errors():
+            try:
+                arrays = self._parser.read()
+            except EOFError:
+                self.cut_short = True
+                arrays = None
+        if arrays is None:
+            raise StopIteration
+        block = Block(*arrays)
+        self.packets += len(block)
+        return block
+
+    def close(self) -> None:
+        self._opened.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
