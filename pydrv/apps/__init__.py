@@ -1,0 +1,1 @@
+"""Applications that run on any kind of port. Each traffic command is a thin layer over one."""

@@ -1,0 +1,70 @@
+"""Runs packet loops in threads, which leaves the main thread free for reports and signals."""
+
+import math
+import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import FIRST_EXCEPTION, Future, wait
+from threading import Thread
+from typing import TypeVar
+
+from pydrv.errors import Error
+
+T = TypeVar("T")
+
+GLANCE = 0.05  # seconds between looks at `until`
+STOP_TIMEOUT = 10.0
+
+
+def supervise(
+    workers: Sequence[Callable[[], T]],
+    stop: Callable[[], object],
+    *,
+    duration: float | None = None,
+    until: Callable[[], bool] | None = None,
+    report: Callable[[], object] | None = None,
+    interval: float = 1.0,
+) -> list[T]:
+    """Run each worker in a thread and return their results, calling `report` every `interval`.
+
+    The run ends when all have returned, one has raised, `duration` is over, `until()` is true or
+    Ctrl-C is pressed. `stop()` must then make the rest return. A worker's error is raised here.
+    """
+    now = time.monotonic()
+    deadline = math.inf if duration is None else now + duration
+    next_report = now + interval
+    futures: list[Future[T]] = []
+    try:
+        futures.extend(map(_start, workers))
+        while now < deadline and not (until and until()):
+            timeout = min(GLANCE, deadline - now, next_report - now)
+            done, running = wait(futures, timeout, FIRST_EXCEPTION)
+            if not running or any(future.exception() for future in done):
+                break
+            now = time.monotonic()
+            if now >= next_report:
+                next_report += interval * (1 + (now - next_report) // interval)
+                if report:
+                    report()
+    except KeyboardInterrupt:
+        pass
+    finally:
+        stop()
+        stuck = wait(futures, STOP_TIMEOUT).not_done
+    results = [future.result() for future in futures if future not in stuck]
+    if stuck:
+        raise Error(f"a worker is still running {STOP_TIMEOUT:g} s after it was told to stop")
+    return results
+
+
+def _start(worker: Callable[[], T]) -> Future[T]:
+    future: Future[T] = Future()
+
+    def work() -> None:
+        try:
+            future.set_result(worker())
+        except BaseException as error:
+            future.set_exception(error)
+
+    # Unlike an executor's thread, a daemon that is stuck does not keep the process alive.
+    Thread(target=work, daemon=True).start()
+    return future

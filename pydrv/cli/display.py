@@ -1,0 +1,189 @@
+"""How every traffic command reports: a live table in a terminal, lines in a pipe, or JSON."""
+
+import json
+import sys
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any, TypeVar
+
+from rich import box
+from rich.console import Console
+from rich.live import Live
+from rich.table import Table
+from rich.text import Text
+
+from pydrv.apps.workers import supervise
+from pydrv.cli.readings import Meter
+from pydrv.units import with_prefix
+from pydrv.xsk.port import Port
+
+T = TypeVar("T")
+
+BAR_WIDTH = 12
+
+
+class Reporter:
+    """Make it once the sockets are open, `watch` the run, close the ports, then `summarize`.
+
+    It only reads counters, from the main thread, so the packet loops never wait for it.
+    `stderr` is for a command whose standard output carries packets.
+    """
+
+    def __init__(self, ports: Sequence[Port], *, json: bool = False, stderr: bool = False) -> None:
+        self._meters = [Meter(port) for port in ports]
+        self._json = json
+        self._file = sys.stderr if stderr else sys.stdout
+        self._started = time.monotonic()
+        self.seconds = 0.0
+
+    def watch(
+        self,
+        workers: Sequence[Callable[[], T]],
+        stop: Callable[[], object],
+        *,
+        duration: float | None = None,
+        until: Callable[[], bool] | None = None,
+    ) -> list[T]:
+        """Report each second while pydrv.apps.workers.supervise runs the workers."""
+        with self._view() as show:
+
+            def report() -> None:
+                for meter in self._meters:
+                    meter.update()
+                self.seconds = time.monotonic() - self._started
+                show()
+
+            for meter in self._meters:
+                meter.restart()
+            self._started = time.monotonic()
+            try:
+                return supervise(workers, stop, duration=duration, until=until, report=report)
+            finally:
+                self.seconds = time.monotonic() - self._started
+
+    @contextmanager
+    def _view(self) -> Iterator[Callable[[], None]]:
+        if self._json:
+            yield self._print_json_line
+        elif self._file.isatty():
+            console = Console(file=self._file)
+            with Live(self._table(), console=console, auto_refresh=False, transient=True) as live:
+                yield lambda: live.update(self._table(), refresh=True)
+        else:
+            yield self._print_rate_lines
+
+    def _print(self, line: str) -> None:
+        print(line, file=self._file, flush=True)
+
+    def _print_json_line(self) -> None:
+        # On standard error, so that standard output is one JSON document: the totals.
+        ports = [
+            meter.totals() | meter.rates() | {"link": str(meter.port.link)}
+            for meter in self._meters
+        ]
+        print(json.dumps({"seconds": self.seconds, "ports": ports}), file=sys.stderr, flush=True)
+
+    def _print_rate_lines(self) -> None:
+        for meter in self._meters:
+            parts = [f"rx {_rate(meter, 'rx')}", f"tx {_rate(meter, 'tx')}"]
+            parts += [f"{name} {with_prefix(n, 'pps')}" for name, n in meter.drop_rates().items()]
+            if not (link := meter.port.link):
+                parts.append(f"link {link}")
+            self._print(f"{self.seconds:.0f} s  {meter.title}: {', '.join(parts)}")
+
+    def _table(self) -> Table:
+        meters = self._meters
+        table = Table(box=box.SIMPLE_HEAD, show_edge=False, caption="Ctrl-C stops")
+        table.add_column(f"{self.seconds:.0f} s", style="dim")
+        for meter in meters:
+            table.add_column(Text(meter.title), justify="right", min_width=24, overflow="fold")
+
+        links = [meter.port.link for meter in meters]
+        table.add_row("link", *(Text(str(link), "green" if link else "red") for link in links))
+        for way in "rx", "tx":
+            table.add_row(way, *(Text(_rate(meter, way), "bold") for meter in meters))
+        table.add_row("received", *(f"{meter.latest.counters.rx_packets:,}" for meter in meters))
+        table.add_row("sent", *(f"{meter.latest.counters.tx_packets:,}" for meter in meters))
+        table.add_row("dropped", *(f"{meter.latest.drops.total():,}" for meter in meters))
+        for name in sorted({name for meter in meters for name in meter.latest.drops}):
+            table.add_row(f"  {name}", *(_drop_cell(meter, name) for meter in meters))
+        rings = [meter.occupancy() for meter in meters]
+        for name in "fill", "rx", "tx", "completion":
+            if any(name in ring for ring in rings):
+                table.add_row(f"{name} ring", *(_ring_cell(ring.get(name)) for ring in rings))
+        return table
+
+    def summarize(self, results: Mapping[str, Any] = {}, lines: Sequence[str] = ()) -> None:
+        """Print the totals, followed by a command's own `lines`; as JSON, by its own `results`."""
+        for meter in self._meters:
+            meter.update()
+        ports = [meter.totals() for meter in self._meters]
+        received, sent, dropped = (
+            sum(port[key] for port in ports) for key in ("rx_packets", "tx_packets", "dropped")
+        )
+        # What a port drops on the way in has arrived, but was never received.
+        arrived = received + sum(
+            count
+            for meter in self._meters
+            for name, count in meter.latest.counters.drops.items()
+            if name.startswith("rx_")
+        )
+        rate = (sent or received) / self.seconds if self.seconds else 0.0
+        warnings = [text for meter in self._meters for text in getattr(meter.port, "warnings", ())]
+        for warning in warnings:
+            warn(warning)
+
+        if self._json:
+            totals = {"arrived": arrived, "received": received, "sent": sent, "dropped": dropped}
+            run = {"seconds": self.seconds, "mpps": rate / 1e6, "warnings": warnings}
+            self._print(json.dumps({**totals, **run, "ports": ports, **results}))
+            return
+
+        for meter in self._meters:
+            self._print_totals(meter)
+        balance = f"{arrived:,} arrived, {sent:,} sent, {dropped:,} dropped"
+        if arrived == sent + dropped:
+            balance = f"{arrived:,} arrived = {sent:,} sent + {dropped:,} dropped"
+        kinds = ", ".join(sorted({meter.kind for meter in self._meters} - {""}))
+        self._print(f"total: {balance}")
+        self._print(f"rate: {with_prefix(rate, 'pps')} over {self.seconds:.2f} s{_note(kinds)}")
+        for line in lines:
+            self._print(line)
+
+    def _print_totals(self, meter: Meter) -> None:
+        counters, drops = meter.latest.counters, meter.latest.drops
+        self._print(
+            f"{meter.title}: {counters.rx_packets:,} received, {counters.tx_packets:,} sent, "
+            f"{drops.total():,} dropped"
+        )
+        for name, count in drops.most_common():
+            self._print(f"  {name}: {count:,}")
+
+
+def warn(text: str) -> None:
+    print(f"pydrv: {text}", file=sys.stderr)
+
+
+def _note(text: str) -> str:
+    return f" ({text})" if text else ""
+
+
+def _rate(meter: Meter, way: str) -> str:
+    rates = meter.rates()
+    return f"{with_prefix(rates[f'{way}_pps'], 'pps')} {with_prefix(rates[f'{way}_bps'], 'bit/s')}"
+
+
+def _drop_cell(meter: Meter, name: str) -> Text:
+    total = f"{meter.latest.drops[name]:,}"
+    if rate := meter.drop_rates().get(name):
+        return Text(f"({with_prefix(rate, 'pps')}) {total}", "red")
+    return Text(total)
+
+
+def _ring_cell(occupancy: tuple[int, int] | None) -> str:
+    if occupancy is None:
+        return ""
+    entries, size = occupancy
+    filled = -(-entries * BAR_WIDTH // size)
+    return f"{entries}/{size} [cyan]{'━' * filled}[/][dim]{'─' * (BAR_WIDTH - filled)}[/]"

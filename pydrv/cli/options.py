@@ -1,0 +1,66 @@
+"""Options that the traffic commands share."""
+
+from collections.abc import Callable
+from typing import Annotated, TypeVar
+
+import typer
+
+from pydrv.errors import UsageError
+from pydrv.units import Rate, parse_count, parse_duration, parse_rate
+
+T = TypeVar("T")
+
+
+def parser(parse: Callable[[str], T]) -> Callable[[object], T]:
+    """Make a function of pydrv.units fit for typer, which then names the option at fault."""
+
+    def parse_option(text: object) -> T:
+        try:
+            return parse(str(text))
+        except UsageError as error:
+            raise typer.BadParameter(str(error)) from None
+
+    return parse_option
+
+
+def complete_port(incomplete: str) -> list[str]:
+    """The ports that start with what has been typed."""
+    import socket
+
+    names = ["sim:82599", "sim:82576", *(f"xdp:{name}" for _, name in socket.if_nameindex())]
+    return [name for name in names if name.startswith(incomplete)]
+
+
+PORT_HELP = "A PCI address, xdp:IFACE, or a software NIC such as sim:82599."
+PortName = Annotated[str, typer.Argument(help=PORT_HELP, autocompletion=complete_port)]
+Duration = Annotated[
+    float | None,
+    typer.Option(
+        "--duration",
+        "-d",
+        parser=parser(parse_duration),
+        metavar="TIME",
+        help="Stop after 10, 1.5s, 200ms, 5m...",
+    ),
+]
+Count = Annotated[
+    int | None,
+    typer.Option(
+        "--count",
+        "-c",
+        parser=parser(parse_count),
+        metavar="N",
+        help="Stop after 1000, 10k, 2.5M... packets.",
+    ),
+]
+Pace = Annotated[
+    Rate | None,
+    typer.Option(
+        "--rate",
+        "-r",
+        parser=parser(parse_rate),
+        metavar="RATE",
+        help="1.5Mpps, 10Gbit (as on the wire) or 50% (of the link).",
+    ),
+]
+Mtu = Annotated[int, typer.Option("--mtu", metavar="BYTES", help="Up to 9000, for jumbo frames.")]

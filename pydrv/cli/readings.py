@@ -1,0 +1,98 @@
+"""What the display knows about a port at one moment."""
+
+import os
+import time
+from collections import Counter
+from dataclasses import dataclass
+from typing import Any
+
+from pydrv._fast.socket import Socket
+from pydrv.units import WIRE_OVERHEAD
+from pydrv.xsk.port import Port
+from pydrv.xsk.reports import Counters
+
+
+@dataclass(frozen=True)
+class Reading:
+    time: float
+    counters: Counters
+    drops: Counter[str]  # the port's and the application's
+
+
+class Meter:
+    """Follows one port and its sockets, and turns their counters into rates."""
+
+    def __init__(self, port: Port) -> None:
+        self.port = port
+        self.kind = _kind(port)
+        self._sockets: set[Socket] = set()  # A socket's drops still count once it has closed.
+        self.restart()
+
+    def restart(self) -> None:
+        self.previous = self.latest = self._read()
+
+    def update(self) -> None:
+        self.previous, self.latest = self.latest, self._read()
+
+    def _read(self) -> Reading:
+        self._sockets.update(self.port.sockets)
+        counters = self.port.counters()
+        drops = Counter(counters.drops)
+        totals = [socket.totals() for socket in self._sockets]
+        for total in totals:
+            drops.update(total.drops)
+        if self.port.closed and totals:
+            drops["unread_at_exit"] = counters.rx_packets - sum(total.received for total in totals)
+        return Reading(time.monotonic(), counters, +drops)
+
+    @property
+    def title(self) -> str:
+        name = self.port.name.partition(",")[0]  # without a software NIC's file names
+        return f"{name} ({self.kind})" if self.kind else name
+
+    def rates(self) -> dict[str, float]:
+        """Per second, between the last two readings. Bits are counted as on the wire."""
+        seconds = self.latest.time - self.previous.time or 1.0
+        new, old = self.latest.counters, self.previous.counters
+        rx, tx = new.rx_packets - old.rx_packets, new.tx_packets - old.tx_packets
+        return {
+            "rx_pps": rx / seconds,
+            "tx_pps": tx / seconds,
+            "rx_bps": (new.rx_bytes - old.rx_bytes + rx * WIRE_OVERHEAD) * 8 / seconds,
+            "tx_bps": (new.tx_bytes - old.tx_bytes + tx * WIRE_OVERHEAD) * 8 / seconds,
+        }
+
+    def drop_rates(self) -> dict[str, float]:
+        seconds = self.latest.time - self.previous.time or 1.0
+        new_drops = self.latest.drops - self.previous.drops
+        return {name: count / seconds for name, count in new_drops.items()}
+
+    def occupancy(self) -> dict[str, tuple[int, int]]:
+        """Entries and size of each kind of ring, for the queue where it is fullest."""
+        fullest: dict[str, tuple[int, int]] = {}
+        for socket in self.port.sockets:
+            for name, ring in socket.rings._asdict().items():
+                if ring.size:
+                    fullest[name] = max(fullest.get(name, (0, 0)), (len(ring), ring.size))
+        return fullest
+
+    def totals(self) -> dict[str, Any]:
+        counters = self.latest.counters
+        return {
+            "port": self.port.name,
+            "simulated": self.kind == "simulated",
+            "emulated": self.kind == "emulated",
+            "rx_packets": counters.rx_packets,
+            "tx_packets": counters.tx_packets,
+            "rx_bytes": counters.rx_bytes,
+            "tx_bytes": counters.tx_bytes,
+            "dropped": self.latest.drops.total(),
+            "drops": dict(self.latest.drops),
+        }
+
+
+def _kind(port: Port) -> str:
+    """The word that keeps a port's figures from being taken for a real NIC's."""
+    if port.simulated:
+        return "simulated"
+    return "emulated" if os.environ.get("PYDRV_LAB") else ""
