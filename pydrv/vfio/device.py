@@ -1,0 +1,185 @@
+"""One PCI function through VFIO: its registers, its DMA and its interrupts."""
+
+import mmap
+import os
+import struct
+import threading
+import time
+import weakref
+from contextlib import ExitStack, suppress
+from ctypes import sizeof
+
+from pydrv._fast.bar import Bar, Ticker
+from pydrv.errors import ClosedError, UsageError
+from pydrv.host.pci import PciDevice, find_device
+from pydrv.memory import Memory
+from pydrv.vfio import abi, diagnosis
+from pydrv.vfio.abi import Handle, Request
+from pydrv.vfio.container import Container
+
+PCI_COMMAND = 0x04
+PCI_COMMAND_MASTER = 1 << 2
+
+_containers: dict[int | None, Container] = {}  # by IOMMU group
+_lock = threading.RLock()  # for the containers, which ports on different threads may share
+
+
+class VfioDevice:
+    """A `pydrv.device.Device` that is real. It must be bound to vfio-pci."""
+
+    simulated = False
+    ticker: Ticker | None = None
+
+    def __init__(self, address: str) -> None:
+        pci = find_device(address)
+        self.name = pci.address
+        self.vendor_id, self.device_id, self.numa_node = pci.vendor_id, pci.device_id, pci.numa_node
+        self._mapped: list[Memory] = []
+        self._vectors: list[int] = []
+        self._release_requested = False
+        # Each step notes how to undo it. A failure, or close(), runs the notes backwards.
+        with _lock, diagnosis.opening(pci), ExitStack() as undo:
+            self._container = _join_group(pci, undo)
+            undo.callback(_unmap_all, self._container, self._mapped)
+            # Opening the device resets it. So does closing it, which also ends its DMA.
+            self._handle = undo.enter_context(self._container.open_device(pci.address))
+            self._config = self._region(abi.PCI_CONFIG_REGION_INDEX).offset
+
+            # The registers are BAR 0. Once it is mapped, reaching them takes no system call.
+            region = self._region(abi.PCI_BAR0_REGION_INDEX)
+            self.bar = Bar(Memory(region.size, mmap.MAP_SHARED, self._fd, region.offset))
+            undo.callback(self.bar.memory.detach)
+
+            self._requests = _eventfd(undo)
+            self._signal(abi.PCI_REQ_IRQ_INDEX, [self._requests])
+            self._undo = undo.pop_all()
+        # A device that is dropped unclosed is released too. At exit the kernel sees to it.
+        self._release = weakref.finalize(self, _release, self._undo, os.getpid())
+        self._release.atexit = False
+
+    @property
+    def _fd(self) -> int:
+        self._check_open()
+        return self._handle.fileno()
+
+    def _check_open(self) -> None:
+        if self._handle.closed:
+            raise ClosedError(f"{self.name} is closed, or belongs to the process that forked this")
+
+    def _region(self, index: int) -> abi.RegionInfo:
+        """Where a BAR, or configuration space, lies in the device's file."""
+        region = abi.RegionInfo(index=index)
+        self._handle.ioctl(Request.DEVICE_GET_REGION_INFO, region)
+        return region
+
+    def read_config(self, offset: int, size: int) -> int:
+        with diagnosis.doing(self.name, "read its configuration space"):
+            return int.from_bytes(os.pread(self._fd, size, self._config + offset), "little")
+
+    def write_config(self, offset: int, size: int, value: int) -> None:
+        with diagnosis.doing(self.name, "write its configuration space"):
+            os.pwrite(self._fd, value.to_bytes(size, "little"), self._config + offset)
+
+    def set_bus_master(self, enabled: bool) -> None:
+        """Without this bit the registers work, yet no packet and no interrupt ever arrives."""
+        command = self.read_config(PCI_COMMAND, 2) & ~PCI_COMMAND_MASTER
+        self.write_config(PCI_COMMAND, 2, command | (PCI_COMMAND_MASTER if enabled else 0))
+
+    def map(self, memory: Memory) -> int:
+        self._check_open()
+        with _lock, diagnosis.mapping(self.name, memory):
+            address = self._container.map(memory)
+            self._mapped.append(memory)
+        return address
+
+    def unmap(self, memory: Memory) -> None:
+        with _lock:
+            if not self._handle.closed:  # Closing has unmapped everything.
+                self._mapped.remove(memory)
+                self._container.unmap(memory)
+
+    def enable_interrupts(self, vectors: int) -> list[int]:
+        self._check_open()
+        with diagnosis.doing(self.name, f"turn on {vectors} MSI-X vectors"):
+            if self._vectors:  # The number of vectors is fixed for as long as MSI-X is on.
+                self._signal(abi.PCI_MSIX_IRQ_INDEX, [])
+            self._vectors += [_eventfd(self._undo) for _ in range(len(self._vectors), vectors)]
+            self._signal(abi.PCI_MSIX_IRQ_INDEX, self._vectors[:vectors])
+        return self._vectors[:vectors]
+
+    def _signal(self, index: int, eventfds: list[int]) -> None:
+        """Have the kernel turn each interrupt of one kind into a write to an eventfd."""
+        data = struct.pack(f"{len(eventfds)}i", *eventfds)
+        kind = abi.IRQ_SET_DATA_EVENTFD if eventfds else abi.IRQ_SET_DATA_NONE
+        header = abi.IrqSet(
+            argsz=sizeof(abi.IrqSet) + len(data),
+            flags=abi.IRQ_SET_ACTION_TRIGGER | kind,
+            index=index,
+            count=len(eventfds),
+        )
+        self._handle.ioctl(Request.DEVICE_SET_IRQS, bytearray(header) + data)
+
+    def release_requested(self) -> bool:
+        with _lock, suppress(BlockingIOError):
+            if not self._handle.closed:
+                self._release_requested = os.eventfd_read(self._requests) > 0
+        return self._release_requested
+
+    def reset(self) -> None:
+        self._check_open()
+        with diagnosis.doing(self.name, "reset it"):
+            self._handle.ioctl(Request.DEVICE_RESET)
+
+    def now(self) -> float:
+        return time.monotonic()
+
+    def sleep(self, seconds: float) -> None:
+        time.sleep(seconds)
+
+    def close(self) -> None:
+        self._release()
+
+
+def _join_group(pci: PciDevice, undo: ExitStack) -> Container:
+    group = pci.group
+    if group not in _containers:
+        _containers[group] = Container(group)
+    container = _containers[group]
+    if pci.address in container.ports:
+        raise UsageError(
+            f"{pci} is already open in this process: use that port, or close it first. "
+            "For several sockets on one port, open it once with queues=N."
+        )
+    container.ports.add(pci.address)
+
+    @undo.callback
+    def leave() -> None:
+        container.ports.remove(pci.address)
+        if not container.ports:
+            _containers.pop(group).close()
+
+    return container
+
+
+def _unmap_all(container: Container, mapped: list[Memory]) -> None:
+    while mapped:
+        container.unmap(mapped.pop())
+
+
+def _eventfd(undo: ExitStack) -> int:
+    return undo.enter_context(Handle(os.eventfd(0, os.EFD_NONBLOCK | os.EFD_CLOEXEC))).fileno()
+
+
+def _release(undo: ExitStack, owner: int) -> None:
+    if os.getpid() == owner:  # A forked child must leave its parent's NIC alone.
+        with _lock:
+            undo.close()
+
+
+def _forget_in_child() -> None:
+    global _lock
+    _lock = threading.RLock()  # The thread that held it may not exist here.
+    _containers.clear()
+
+
+os.register_at_fork(after_in_child=_forget_in_child)

@@ -1,0 +1,122 @@
+"""Turns the kernel's bare error numbers into a cause and a remedy."""
+
+import errno
+import functools
+import logging
+import mmap
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from pydrv.errors import DeviceError, SetupError
+from pydrv.host import checks, hugepages, memlock, usage
+from pydrv.host.findings import Finding, NotReady, amount, has_problem
+from pydrv.host.pci import VFIO_DRIVER, PciDevice
+from pydrv.memory import LARGE, Memory
+from pydrv.vfio.container import Container, NotViable
+
+log = logging.getLogger("pydrv")
+
+SEE_THE_LOG = "The kernel's log may say why:\n$ sudo dmesg | tail"
+
+
+def examine(device: PciDevice) -> list[Finding]:
+    """What opening the port would meet. The port itself is not touched."""
+    if device.driver != VFIO_DRIVER:
+        return list(checks.examine_port(device))
+    try:
+        Container(device.group).close()
+    except OSError as error:
+        return _explain(device, error)
+    # The kernel decides what is acceptable. sysfs only serves to explain a refusal.
+    return [finding for finding in checks.examine_port(device) if finding.level == "ok"]
+
+
+@contextmanager
+def opening(device: PciDevice) -> Iterator[None]:
+    """Report a failure to open together with every other obstacle, to be mended in one go."""
+    try:
+        yield
+    except OSError as error:
+        findings = [*_explain(device, error), *checks.examine_memory([device])]
+        raise NotReady(device.address, findings) from None
+
+
+def _explain(device: PciDevice, error: OSError) -> list[Finding]:
+    findings = list(checks.examine_port(device))
+    if error.errno == errno.EBUSY:
+        return [*findings, _busy(device)]
+    if not has_problem(findings):
+        return [*findings, _unforeseen(device, error)]
+    return [
+        finding._replace(text=f"{_failure(error)}: {finding.text}")
+        if finding.topic == "firmware" and error.filename == "VFIO_SET_IOMMU"
+        else finding
+        for finding in findings
+    ]
+
+
+def _unforeseen(device: PciDevice, error: OSError) -> Finding:
+    """A refusal of which sysfs gave no sign."""
+    if isinstance(error, NotViable):
+        text = f"the kernel says that IOMMU group {device.group} is not viable"
+        return Finding("problem", "group", text, SEE_THE_LOG)
+    if (error.filename, error.errno) == ("VFIO_SET_IOMMU", errno.EPERM):
+        return _no_interrupt_remapping()
+    return Finding("problem", "VFIO", _failure(error), SEE_THE_LOG)
+
+
+def _failure(error: OSError) -> str:
+    return f"{error.filename or 'mapping the registers'} failed ({error.strerror})"
+
+
+def _busy(device: PciDevice) -> Finding:
+    text = f"another process holds this group ({device.group})"
+    if holders := usage.holder_names(device):
+        return Finding("problem", "busy", f"{text}: {holders}", "Stop it, or use another port.")
+    fix = f"Stop it. To see which it is:\n$ sudo pydrv doctor {device}"
+    return Finding("problem", "busy", text, fix)
+
+
+def _no_interrupt_remapping() -> Finding:
+    return Finding(
+        "problem",
+        "interrupts",
+        "the IOMMU does not remap interrupts, and VFIO insists that it does",
+        "Enable interrupt remapping in the firmware settings (in QEMU: intremap=on). "
+        "Or, if you trust every program that uses VFIO here:\n"
+        "$ echo 1 | sudo tee /sys/module/vfio_iommu_type1/parameters/allow_unsafe_interrupts",
+    )
+
+
+@contextmanager
+def mapping(name: str, memory: Memory) -> Iterator[None]:
+    """Explain a DMA mapping that fails, and mention a UMEM that is not on huge pages."""
+    try:
+        yield
+    except OSError as error:
+        limit = memlock.check(memlock.locked() + memory.size)
+        if error.errno == errno.ENOMEM and limit.level == "problem":
+            raise NotReady(name, [limit], verb="map memory for") from None
+        raise SetupError(
+            f"cannot map {amount(memory.size)} for {name}: {_failure(error)}. {SEE_THE_LOG}"
+        ) from None
+    if memory.size >= LARGE and memory.page_size == mmap.PAGESIZE:
+        _mention_ordinary_pages()
+
+
+@functools.cache  # Once is enough.
+def _mention_ordinary_pages() -> None:
+    log.warning(
+        "The UMEM is on ordinary pages, which works; huge pages can be faster (%s). "
+        "`pydrv doctor` shows how to reserve them.",
+        hugepages.inventory(),
+    )
+
+
+@contextmanager
+def doing(name: str, action: str) -> Iterator[None]:
+    """Report a request that fails on a device which is already open."""
+    try:
+        yield
+    except OSError as error:
+        raise DeviceError(f"{name}: cannot {action} ({error.strerror}). {SEE_THE_LOG}") from None
