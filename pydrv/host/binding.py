@@ -11,7 +11,7 @@ from contextlib import ExitStack, contextmanager
 from typing import NamedTuple
 
 from pydrv.errors import SetupError, UsageError
-from pydrv.host import checks, sysfs, usage
+from pydrv.host import checks, process, sysfs, usage
 from pydrv.host.findings import Finding, NotReady, has_problem
 from pydrv.host.pci import DEVICES, VFIO_DRIVER, PciDevice
 
@@ -102,7 +102,7 @@ def _refuse_if_unsafe(
             )
     findings = [checks.iommu(device) for device in devices if need_iommu]
     for device in must_be_idle:
-        if uses := usage.uses(device):
+        if uses := usage.uses(device) or usage.hidden_routes(device):
             fix = f"Free it first or, to {verb} it all the same, add --force."
             text = f"{device} is in use: {'; '.join(uses)}"
             findings.append(Finding("problem", "in use", text, fix))
@@ -115,7 +115,7 @@ def _require_root() -> None:
     if not os.access(sysfs.path(PROBE), os.W_OK):
         raise SetupError(
             "changing a port's driver needs root and a writable /sys, so nothing was changed. "
-            "Run the command again with sudo."
+            f"Run it again as: {process.pydrv_as_root()} ..."
         )
 
 

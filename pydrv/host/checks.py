@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterator, Sequence
 
-from pydrv.host import hugepages, memlock, sysfs, usage
+from pydrv.host import hugepages, memlock, process, sysfs, usage
 from pydrv.host.findings import Finding
 from pydrv.host.pci import VFIO_DRIVER, PciDevice
 
@@ -92,7 +92,7 @@ def describe(device: PciDevice) -> str:
 
 def _bind_command(*devices: PciDevice) -> str:
     user = "" if os.geteuid() == 0 else ' --user "$USER"'
-    return f"$ sudo pydrv bind {' '.join(map(str, devices))}{user}"
+    return f"$ {process.pydrv_as_root()} bind {' '.join(map(str, devices))}{user}"
 
 
 def _group(device: PciDevice) -> Finding:

@@ -2,6 +2,10 @@
 
 import contextlib
 import os
+import shlex
+import shutil
+import sys
+from pathlib import Path
 
 from pydrv.host import sysfs
 
@@ -16,6 +20,14 @@ def status(field: str) -> str:
 
 def has_capability(number: int) -> bool:
     return bool(int(status("CapEff") or "0", 16) >> number & 1)
+
+
+def pydrv_as_root() -> str:
+    """How to start pydrv as root. sudo has a PATH of its own, with no virtual environment."""
+    if os.geteuid() == 0:
+        return "pydrv"
+    found = shutil.which("pydrv", path=Path(sys.executable).parent) or shutil.which("pydrv")
+    return f"sudo {shlex.quote(found or 'pydrv')}"
 
 
 def holders(*files: str) -> dict[int, str]:

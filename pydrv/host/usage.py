@@ -8,6 +8,7 @@ from pydrv.host import process, sysfs
 from pydrv.host.pci import VFIO_DRIVER, PciDevice
 
 SIOCGIFADDR = 0x8915
+IFF_UP = 1
 # Every interface that is up has link-local and multicast IPv6 entries: they show no use.
 AUTOMATIC_IPV6 = ("fe80", "ff")
 
@@ -29,6 +30,30 @@ def uses(device: PciDevice) -> list[str]:
     if functions := int(sysfs.read(device.path / "sriov_numvfs") or 0):
         found.append(f"it has {functions} virtual functions")
     return found
+
+
+def hidden_routes(device: PciDevice) -> list[str]:
+    """The IPv4 routes that /proc leaves out: those of other tables, and further next hops.
+
+    Only netlink has them. It is slow to load, so it is the last check before a bind.
+    """
+    folder = sysfs.path("/sys/class/net")
+    names = {
+        int(sysfs.read(folder / name / "ifindex")): name
+        for interface in device.interfaces
+        for name in _stacked_on(interface)
+        if int(sysfs.read(folder / name / "flags") or "0", 16) & IFF_UP
+    }
+    if not names:
+        return []
+    from pyroute2 import IPRoute
+
+    with IPRoute() as netlink:
+        for route in netlink.route("dump", family=socket.AF_INET):
+            hops = [hop["oif"] for hop in route.get("multipath") or ()]
+            for index in names.keys() & {route.get("oif"), *hops}:
+                return [f"{names[index]} has a route in table {route.get('table')}"]
+    return []
 
 
 def holder_names(device: PciDevice) -> str:

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from pydrv.errors import DeviceError, SetupError
-from pydrv.host import checks, hugepages, memlock, usage
+from pydrv.host import checks, hugepages, memlock, process, usage
 from pydrv.host.findings import Finding, NotReady, amount, has_problem
 from pydrv.host.pci import VFIO_DRIVER, PciDevice
 from pydrv.memory import LARGE, Memory
@@ -73,7 +73,7 @@ def _busy(device: PciDevice) -> Finding:
     text = f"another process holds this group ({device.group})"
     if holders := usage.holder_names(device):
         return Finding("problem", "busy", f"{text}: {holders}", "Stop it, or use another port.")
-    fix = f"Stop it. To see which it is:\n$ sudo pydrv doctor {device}"
+    fix = f"Stop it. To see which it is:\n$ {process.pydrv_as_root()} doctor {device}"
     return Finding("problem", "busy", text, fix)
 
 

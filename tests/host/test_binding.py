@@ -1,0 +1,156 @@
+import errno
+import os
+import signal
+
+import pytest
+
+from pydrv.errors import SetupError, UsageError
+from pydrv.host import sysfs, usage
+from pydrv.host.binding import bind, restoring, unbind
+from tests.host.machine import failure
+
+
+@pytest.fixture
+def pair(machine):
+    return [
+        machine.add("0000:03:00.0", interface="left0", group=1),
+        machine.add("0000:03:00.1", interface="right0", group=2),
+    ]
+
+
+def drivers(ports):
+    assert [sysfs.read(port.path / "driver_override") for port in ports] == [""] * len(ports)
+    return [port.driver for port in ports]
+
+
+def ipv6_route(machine, destination, length):
+    machine.file("proc/net/ipv6_route", f"{destination:0<32} {length:02x} 0 0 0 0 0 0 0 right0")
+
+
+def under(kind, name):
+    def set_up(machine):
+        machine.link(f"sys/class/net/right0/{kind}", f"sys/class/net/{name}")
+        machine.route(name)
+
+    return set_up
+
+
+def vlan_on_a_bond(machine):
+    under("master", "bond7")(machine)
+    machine.link("sys/class/net/bond7/upper_bond7.5", "sys/class/net/bond7.5")
+    machine.route("bond7.5", mask="00FFFFFF")
+
+
+USES = {
+    "right0 has the default route": lambda machine: machine.route("right0"),
+    "bond7 (over right0)": under("master", "bond7"),
+    "br7 (over right0)": under("master", "br7"),
+    "right0.100 (over right0)": under("upper_right0.100", "right0.100"),
+    "bond7.5 (over right0) has a route": vlan_on_a_bond,
+    "right0 has a route": lambda machine: ipv6_route(machine, "20010db8", 64),
+    "the address 2001:db8::": lambda machine: machine.file(
+        "proc/net/if_inet6", f"{'20010db8':0<32} 02 40 00 80 right0"
+    ),
+    "Open vSwitch": lambda machine: machine.link("sys/class/net/right0/master", "ovs-system"),
+    "2 virtual functions": lambda machine: machine.file(
+        "sys/bus/pci/devices/0000:03:00.1/sriov_numvfs", 2
+    ),
+}
+
+
+def test_there_and_back(machine, pair):
+    bind(pair + pair)
+    assert drivers(pair) == ["vfio-pci", "vfio-pci"]
+    assert bind(pair) == []
+    unbind(pair)
+    assert drivers(pair) == ["ixgbe", "ixgbe"]
+    assert unbind(pair) == []
+
+
+@pytest.mark.parametrize("reason", USES)
+def test_a_port_in_use_is_refused_unless_forced(machine, pair, reason):
+    USES[reason](machine)
+    with pytest.raises(SetupError, match=r"(?s)nothing was changed.*--force") as refusal:
+        bind(pair)
+    assert reason in str(refusal.value)
+    assert machine.writes == []
+    bind(pair, force=True)
+    assert drivers(pair) == ["vfio-pci", "vfio-pci"]
+
+
+def test_a_link_local_address_is_no_use(machine, pair):
+    machine.file("proc/net/if_inet6", f"{'fe80':0<32} 02 40 20 80 right0")
+    ipv6_route(machine, "fe80", 64)
+    machine.route("right01")
+    assert usage.uses(pair[1]) == []
+
+
+def test_without_an_iommu_nothing_is_written(machine):
+    with pytest.raises(SetupError, match=r"firmware settings.*command line"):
+        bind([machine.add("0000:03:00.0", group=None)], force=True)
+    assert machine.writes == []
+
+
+def test_a_disk_is_refused_even_when_forced(machine):
+    with pytest.raises(UsageError, match="not a network port"):
+        bind([machine.add("0000:05:00.0", "nvme", kind="0x010802")], force=True)
+    assert machine.writes == []
+
+
+@pytest.mark.parametrize("error", [failure(errno.EINVAL), KeyboardInterrupt()])
+def test_a_bind_that_fails_halfway_is_undone(machine, pair, error):
+    machine.file("sys/class/net/left0/mtu", 9000)
+    machine.refusals["vfio-pci/bind 0000:03:00.1"] = error
+    with pytest.raises(SetupError if isinstance(error, OSError) else KeyboardInterrupt):
+        bind(pair)
+    assert drivers(pair) == ["ixgbe", "ixgbe"]
+    assert sysfs.read(machine.root / "sys/class/net/left0/mtu") == "9000"
+
+
+def test_a_dry_run_only_tells(machine, pair):
+    (machine.root / "sys/bus/pci/drivers/vfio-pci").rmdir()
+    assert bind(pair[:1], user="1234", dry_run=True) == [
+        "modprobe vfio-pci",
+        "echo vfio-pci > /sys/bus/pci/devices/0000:03:00.0/driver_override",
+        "echo 0000:03:00.0 > /sys/bus/pci/drivers/ixgbe/unbind",
+        "echo 0000:03:00.0 > /sys/bus/pci/drivers/vfio-pci/bind",
+        "echo '' > /sys/bus/pci/devices/0000:03:00.0/driver_override",
+        "chown 1234 /dev/vfio/1",
+    ]
+    assert machine.writes == []
+
+
+def test_an_unknown_user_is_refused_first(machine, pair):
+    with pytest.raises(UsageError, match="no user 'no such user'"):
+        bind(pair, user="no such user")
+    assert machine.writes == []
+
+
+def test_an_open_port_is_not_unbound_as_that_would_block(machine):
+    port = machine.add("0000:03:00.0", "vfio-pci", enable=1)
+    machine.file("proc/4242/comm", "testpmd")
+    (machine.folder("proc/4242/fd") / "7").symlink_to("/dev/vfio/1")
+    with pytest.raises(SetupError, match=r"open in testpmd \(pid 4242\)"):
+        unbind([port])
+    assert machine.writes == []
+
+
+def test_borrowed_ports_are_restored_despite_two_interrupts(machine, pair, monkeypatch):
+    def write_and_interrupt(file, text):
+        machine.write(file, text)
+        os.kill(os.getpid(), signal.SIGINT)
+
+    bind(pair[:1])
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    with pytest.raises(KeyboardInterrupt), restoring(pair):
+        unbind(pair)
+        monkeypatch.setattr(sysfs, "write", write_and_interrupt)
+        bind(pair[1:])
+    signal.signal(signal.SIGINT, previous)
+    assert drivers(pair) == ["vfio-pci", "ixgbe"]
+
+
+def test_a_port_in_use_is_not_borrowed(machine, pair):
+    machine.route("left0")
+    with pytest.raises(SetupError, match="default route"), restoring(pair):
+        pytest.fail("entered")
