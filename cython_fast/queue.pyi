@@ -1,35 +1,12 @@
-import numpy as np
-from numpy.typing import NDArray
-
-from pydrv._fast.bar import Bar, Ticker
+from pydrv._fast.bar import Ticker
+from pydrv._fast.descriptors import DescriptorRing
 from pydrv._fast.driver import Driver
-from pydrv._fast.memory import Memory
 from pydrv._fast.ring import Rings
 from pydrv._fast.umem import Umem
 
-class DescriptorRing:
-    @staticmethod
-    def bytes_needed(slots: int) -> int: ...
-    def __init__(
-        self, memory: Memory, iova: int, slots: int, bar: Bar, tail_offset: int
-    ) -> None: ...
-    @property
-    def memory(self) -> Memory: ...
-    @property
-    def iova(self) -> int: ...
-    @property
-    def slots(self) -> int: ...
-    @property
-    def descriptors(self) -> NDArray[np.uint64]: ...
-    @property
-    def posted(self) -> int: ...
-    @property
-    def finished(self) -> int: ...
-    @property
-    def pending(self) -> int: ...
-
 class QueuePair(Driver):
     rx_ring_was_full: bool
+    vectorised: bool
     def __init__(
         self,
         umem: Umem,
@@ -52,3 +29,4 @@ class QueuePair(Driver):
     def counts(self) -> dict[str, int]: ...
     def rewind(self) -> None: ...
     def rx_frames(self) -> list[int]: ...
+    def tx_frames(self) -> list[int]: ...

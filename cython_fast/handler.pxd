@@ -1,0 +1,25 @@
+from libc.stdint cimport uint8_t, uint32_t
+from libc.string cimport memcpy
+
+# Called for each packet. It may change `room` bytes at `data`, and returns the packet's new
+# length, or 0 to drop it. A length above `room` drops it too, and counts as a fault.
+ctypedef uint32_t (*handler_function)(
+    uint8_t *data, uint32_t length, uint32_t room, void *context
+) noexcept nogil
+
+
+cdef class Handler:
+    cdef handler_function function
+    cdef void *context
+    cdef object owner
+
+
+cdef inline uint32_t swap_addresses(
+    uint8_t *data, uint32_t length, uint32_t room, void *context
+) noexcept nogil:
+    cdef uint8_t addresses[12]
+    if length >= 12:
+        memcpy(addresses, data, 12)
+        memcpy(data, &addresses[6], 6)
+        memcpy(&data[6], addresses, 6)
+    return length
