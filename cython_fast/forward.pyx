@@ -66,12 +66,14 @@ cdef class Loop:
         free(self.rows)
         free(self.scratch)
 
-    def stop(self):
-        store_release(&self.stopping, True)
-
     @property
     def stopped(self):
+        """Any thread may set this, to end spin()."""
         return bool(self.stopping)
+
+    @stopped.setter
+    def stopped(self, bint stopped):
+        store_release(&self.stopping, stopped)
 
     def spin(self, double seconds, double patience):
         """Forward for up to `seconds`. True if it ended after `patience` seconds of nothing."""

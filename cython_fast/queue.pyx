@@ -237,9 +237,9 @@ cdef bint harvest_one(QueuePair queue, DescriptorRing nic) noexcept nogil:
     if damaged or parts > (queue.rx.size if queue.multi_buffer else 1):
         queue.count.rx_errors += damaged
         queue.count.rx_too_long += not damaged
+        nic.finished += parts
         for part in range(parts):
-            nic.finished += 1
-            lend(queue, nic, queue.shadow[nic_slot(nic, nic.finished - 1)])
+            lend(queue, nic, queue.shadow[nic_slot(nic, nic.finished - parts + part)])
         return True
     if parts > unused(queue.rx):
         queue.rx_ring_was_full = True

@@ -1,40 +1,22 @@
 """A userspace driver for Intel NICs, with the rings of AF_XDP as its API."""
 
-from pydrv._fast.batch import Batch
-from pydrv._fast.ring import XDP_DESC, XDP_PKT_CONTD
-from pydrv._fast.socket import Socket
-from pydrv._fast.umem import Umem
-from pydrv._fast.verbs import Consumer, Producer
-from pydrv.errors import ClosedError, DeviceError, Error, LinkError, SetupError, UsageError
-from pydrv.xsk.forwarding import Forwarder, run
-from pydrv.xsk.handlers import Handler, drop, swap_macs
-from pydrv.xsk.port import Port
-from pydrv.xsk.reports import Counters, Link, Statistics, Totals
-from pydrv.xsk.waiting import poll
+from importlib import import_module
+from importlib.util import find_spec
+from typing import TYPE_CHECKING
 
-__all__ = [
-    "XDP_DESC",
-    "XDP_PKT_CONTD",
-    "Batch",
-    "ClosedError",
-    "Consumer",
-    "Counters",
-    "DeviceError",
-    "Error",
-    "Forwarder",
-    "Handler",
-    "Link",
-    "LinkError",
-    "Port",
-    "Producer",
-    "SetupError",
-    "Socket",
-    "Statistics",
-    "Totals",
-    "Umem",
-    "UsageError",
-    "drop",
-    "poll",
-    "run",
-    "swap_macs",
-]
+if TYPE_CHECKING:
+    from pydrv import sim as sim
+    from pydrv.api import *  # noqa: F403
+else:
+    # The names load on first use, so that `pydrv list` and `--help` do not wait for numpy.
+    def __getattr__(name: str) -> object:
+        if not name.startswith("__") and find_spec(f"pydrv.{name}"):
+            return import_module(f"pydrv.{name}")
+        api = import_module("pydrv.api")
+        globals().update({public: getattr(api, public) for public in [*api.__all__, "__all__"]})
+        if name not in globals():
+            raise AttributeError(f"module 'pydrv' has no attribute {name!r}")
+        return globals()[name]
+
+    def __dir__() -> list[str]:
+        return [*__getattr__("__all__"), "sim"]

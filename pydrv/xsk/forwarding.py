@@ -45,13 +45,21 @@ class Forwarder:
                     Sleeper(list(self.routes)).sleep_until(self._has_work, deadline)
                 if self._loop.stopped or not deadline.remaining:
                     break
-            flushing = Deadline(FLUSH_TIMEOUT)
-            for sink in self.routes.values():
-                sink.flush(flushing.remaining)
+            self._loop.stopped = False
+            self._flush(Deadline(FLUSH_TIMEOUT))
+
+    def drain(self, timeout: float = 1.0) -> None:
+        """Forward until nothing is left, for traffic that is known to have ended."""
+        deadline = Deadline(timeout)
+        while self._flush(deadline) and self._has_work() and deadline.remaining:
+            pass
 
     def stop(self) -> None:
         """Make run() return soon. Any thread may call this."""
-        self._loop.stop()
+        self._loop.stopped = True
+
+    def _flush(self, deadline: Deadline) -> bool:
+        return all([sink.flush(deadline.remaining) for sink in self.routes.values()])
 
     def _has_work(self) -> bool:
         return self._loop.stopped or not self._loop.spin(0, 0)

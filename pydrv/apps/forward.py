@@ -1,0 +1,66 @@
+"""Forwarding between two ports, in both directions, with a thread and a UMEM per queue."""
+
+import os
+from collections.abc import Callable, Sequence
+from functools import partial
+
+from pydrv._fast.umem import Umem
+from pydrv.errors import UsageError
+from pydrv.xsk.forwarding import Forwarder
+from pydrv.xsk.port import Port
+
+
+class Bridge:
+    """Queue n of each port feeds queue n of the other. Give each of `workers` a thread."""
+
+    def __init__(
+        self,
+        left: Port,
+        right: Port,
+        handler: object = None,
+        *,
+        batch: int = 256,
+        busy: bool = False,
+        cpus: Sequence[int] = (),
+    ) -> None:
+        queues = min(left.queues, right.queues)
+        check_cpus(cpus, queues)
+        self._ports = (left, right)
+        self._forwarders = []
+        node = right.numa_node if left.numa_node is None else left.numa_node
+        for queue in range(queues):
+            umem = Umem(node=node)
+            a, b = left.socket(umem, queue), right.socket(umem, queue)
+            self._forwarders.append(Forwarder({a: b, b: a}, handler, batch=batch, busy=busy))
+        self.workers: list[Callable[[], None]] = [
+            partial(self._work, forwarder, cpus[queue] if cpus else None)
+            for queue, forwarder in enumerate(self._forwarders)
+        ]
+
+    def stop(self) -> None:
+        for forwarder in self._forwarders:
+            forwarder.stop()
+
+    def captures_are_through(self) -> bool:
+        """Whether there are software NICs with rx= files, and all have delivered them."""
+        states = [getattr(port, "device", None) for port in self._ports if port.simulated]
+        done = [getattr(device, "rx_file_done", None) for device in states]
+        return True in done and False not in done
+
+    def _work(self, forwarder: Forwarder, cpu: int | None) -> None:
+        if cpu is not None:
+            os.sched_setaffinity(0, {cpu})  # On Linux, 0 is the calling thread.
+        forwarder.run()
+        if self.captures_are_through():
+            forwarder.drain()
+
+
+def check_cpus(cpus: Sequence[int], queues: int) -> None:
+    if cpus and len(cpus) != queues:
+        raise UsageError(f"{len(cpus)} CPUs were given for {queues} queues: list one per queue")
+    allowed = os.sched_getaffinity(0)
+    if refused := set(cpus) - allowed:
+        raise UsageError(
+            f"this process cannot run on CPU {min(refused)}: "
+            f"choose from {', '.join(map(str, sorted(allowed)))}"
+        )
