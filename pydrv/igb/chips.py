@@ -1,0 +1,71 @@
+"""The members of the igb family, and what tells them apart."""
+
+from dataclasses import dataclass
+from enum import Enum
+
+from pydrv.nic.chip import Chip
+
+
+class PhyKind(Enum):
+    """The value says how to let it sense a crossed cable: register, field, setting."""
+
+    IGP = (18, 0x3000, 0x1000)  # igb_copper_link_setup_igp
+    I82580 = (18, 0x0600, 0x0400)  # igb_copper_link_setup_82580
+    I210 = (16, 0x0060, 0x0060)  # igb_copper_link_setup_m88_gen2
+
+
+@dataclass(frozen=True, kw_only=True)
+class IgbChip(Chip):
+    family = "igb"
+    max_mtu = 9216
+
+    speeds: tuple[int, ...] = (10, 100, 1000)
+    phy: PhyKind
+    addresses: int  # how many unicast addresses it can match
+    queues_per_ivar: int = 2
+    strips_per_queue: bool = False  # DVMOLR has a say in stripping the CRC
+    drop_counters_clear: bool = True  # when read
+
+
+CHIPS = (
+    IgbChip(
+        name="82576",
+        device_ids=(0x10C9, 0x10E8, 0x150A, 0x1526),
+        queues=8,
+        phy=PhyKind.IGP,
+        addresses=24,
+        queues_per_ivar=1,  # The second entry belongs to queue n + 8.
+    ),
+    IgbChip(name="82580", device_ids=(0x150E, 0x1516), queues=8, phy=PhyKind.I82580, addresses=24),
+    IgbChip(
+        name="I350",
+        device_ids=(0x1521,),
+        queues=8,
+        phy=PhyKind.I82580,
+        addresses=32,
+        strips_per_queue=True,
+    ),
+    *(
+        IgbChip(
+            name=name,
+            device_ids=device_ids,
+            queues=queues,
+            phy=PhyKind.I210,
+            addresses=16,
+            strips_per_queue=True,
+            drop_counters_clear=False,
+        )
+        for name, device_ids, queues in (("I210", (0x1533, 0x157B), 4), ("I211", (0x1539,), 2))
+    ),
+)
+
+# Relatives that need other link code or another driver altogether.
+UNSUPPORTED = {
+    "an 82575": (0x10A7, 0x10A9, 0x10D6),
+    "an 82576 for fibre or a backplane": (0x10E6, 0x10E7, 0x150D, 0x1518),
+    "an 82580 for fibre or a backplane": (0x150F, 0x1510, 0x1511, 0x1527),
+    "an I350 for fibre or a backplane": (0x1522, 0x1523, 0x1524),
+    "an I210 for fibre or a backplane": (0x1536, 0x1537, 0x1538, 0x157C),
+    "an I354": (0x1F40, 0x1F41, 0x1F45),
+    "a virtual function of an igb NIC": (0x10CA, 0x1520),
+}

@@ -1,0 +1,1 @@
+"""What Intel's ixgbe and igb families share. Start reading at port.py."""

@@ -1,0 +1,58 @@
+"""The hook through which a tracer sees what a driver does. While nobody looks, it costs nothing."""
+
+import inspect
+import threading
+from collections.abc import Callable
+from types import CodeType
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeVar
+
+if TYPE_CHECKING:
+    from pydrv.nic.registers import Register, Registers
+
+Kind = Literal["read", "write", "poll", "sleep"]
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+WATCHDOG_THREAD = "pydrv watchdog"
+
+
+class Step(NamedTuple):
+    """A named part of a driver's work."""
+
+    name: str  # the function's
+    summary: str  # the first line of its docstring
+
+
+class Access(NamedTuple):
+    """One access by the control plane. The tail writes of the data plane do not come this way."""
+
+    regs: "Registers"  # regs.device.name tells ports apart
+    kind: Kind  # a "poll" is a read that is repeated until the register changes
+    register: "Register | None"  # None for a sleep
+    value: int  # microseconds for a sleep
+    steps: tuple[Step, ...]  # outermost first
+    watchdog: bool  # made by the watchdog's thread, not by the application
+
+
+# Each is called with every access of every port, on the thread that made it.
+observers: list[Callable[[Access], None]] = []
+
+_steps: dict[CodeType, Step] = {}
+
+
+def step(function: Function) -> Function:
+    """Name the accesses made under `function` after it. The function itself is left as it is."""
+    _steps[function.__code__] = Step(function.__name__, (function.__doc__ or "").split("\n")[0])
+    return function
+
+
+def announce(regs: "Registers", kind: Kind, register: "Register | None", value: int) -> None:
+    """Tell the observers. The steps under way are read off the call stack."""
+    steps: tuple[Step, ...] = ()
+    frame = inspect.currentframe()
+    while frame:
+        if frame.f_code in _steps:
+            steps = (_steps[frame.f_code], *steps)
+        frame = frame.f_back
+    watchdog = threading.current_thread().name == WATCHDOG_THREAD
+    for observer in tuple(observers):
+        observer(Access(regs, kind, register, value, steps, watchdog))

@@ -1,0 +1,111 @@
+"""A port that pydrv drives itself: its life from bring-up to shutdown."""
+
+import threading
+
+from pydrv._fast.umem import Umem
+from pydrv.errors import ClosedError, DeviceError, Error
+from pydrv.nic import lifetime
+from pydrv.nic.counters import Tally
+from pydrv.nic.family import Nic
+from pydrv.nic.interrupts import Interrupts
+from pydrv.nic.linkwait import wait_for_link
+from pydrv.nic.queue import Queue, Queues
+from pydrv.nic.registers import Registers
+from pydrv.nic.watchdog import Watchdog, log
+from pydrv.xsk.port import Port, RingSizes
+from pydrv.xsk.reports import Counters, Link
+
+
+class NicPort(Port):
+    """An ixgbe or igb port, on silicon or in software. It owns the device, and closes it."""
+
+    zero_copy = True
+    regs: Registers
+
+    def __init__(self, nic: Nic) -> None:
+        self.nic, self.regs, self.device = nic, nic.regs, nic.regs.device
+        super().__init__(self.device.name, queues=nic.settings.queues, mtu=nic.settings.mtu)
+        self.chip = nic.chip
+        self.simulated = self.device.simulated
+        self.numa_node = self.device.numa_node
+        self.promiscuous = nic.settings.promiscuous
+        self.lock = threading.RLock()  # over the control plane, which the watchdog shares
+        self.tally = Tally(nic)
+        self.interrupts = Interrupts(self.regs)
+        self.open_queues = Queues(nic)
+        self.watchdog = Watchdog(self)
+        self.released = False
+        try:
+            self.bring_up()
+            self.interrupts.enable(self.queues)
+            self.mac = nic.mac
+            lifetime.track(self)
+            self.watchdog.start()
+        except BaseException:
+            self.close()
+            raise
+
+    def bring_up(self) -> None:
+        """Reset the NIC and start it, with any queues that are open."""
+        self.nic.bring_up()
+        self.tally.discard()
+        self.device.set_bus_master(True)  # Only now: the last owner's rings are forgotten.
+        self.open_queues.start_all()
+        self.nic.start_receiving()
+
+    def _open_queue(self, umem: Umem, queue: int, sizes: RingSizes) -> Queue:
+        with self.lock:
+            return Queue(self, umem, queue, sizes)
+
+    @property
+    def link(self) -> Link:
+        with self.lock:
+            if self.closed and self.released:
+                return Link(False, reason="the port is closed")
+            try:
+                return self.nic.phy.link()
+            except DeviceError as error:
+                return Link(False, reason=str(error))
+
+    def wait_for_link(self, timeout: float = 10.0) -> Link:
+        """Return the link once it is up, or raise LinkError after `timeout` seconds."""
+        return wait_for_link(self, timeout)
+
+    def counters(self) -> Counters:
+        with self.lock:
+            self.tally.collect(self.open_queues)
+            return self.tally.report(self.open_queues)
+
+    @property
+    def warnings(self) -> list[str]:
+        """What the device has to tell a user, such as that a capture file was cut short."""
+        return list(getattr(self.device, "warnings", ()))
+
+    def release(self, reason: Error) -> None:
+        """Stop the NIC and let go of it. From then on, touching it raises `reason`."""
+        if self.released:
+            return
+        self.released = True
+        try:
+            if not self.regs.refusal:
+                self.tally.collect(self.open_queues)
+                self.nic.shut_down()
+        except DeviceError as error:
+            log.warning("%s", error)  # Closing the device ends its DMA all the same.
+        finally:
+            self.regs.refusal = reason
+            self.device.close()
+
+    def _shut_down(self) -> None:
+        try:
+            self.watchdog.stop()
+        finally:
+            with self.lock:
+                self.interrupts.close()
+                self.release(ClosedError(f"{self.name} is closed: open it again with pydrv.open()"))
+
+    def __del__(self) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        return f"<Port {self.name}: {self.chip.name}, {'closed' if self.closed else self.link}>"
