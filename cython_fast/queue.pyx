@@ -21,7 +21,7 @@ from pydrv._fast.ring cimport (
     produce_up_to, produced, slot_of, unused, used
 )
 from pydrv._fast.umem cimport (
-    BATCHES, OFFSET_SHIFT, PACKET_HEADROOM, Umem, flatten, frame_start, room_from, stagger,
+    BATCHES, OFFSET_SHIFT, PACKET_HEADROOM, Umem, flatten, frame_start, is_valid, stagger,
     stagger_mask
 )
 from pydrv._fast.vector cimport Layout, cpu_has_vectors, harvest_run, post_run, refill_run
@@ -325,15 +325,6 @@ cdef uint32_t post_one(QueuePair queue, DescriptorRing nic, uint32_t index,
     descriptor_at(nic, nic.posted - 1).request.command |= queue.layout.tx_last
     queue.packets_posted += 1
     return parts
-
-
-cdef inline bint is_valid(Umem umem, const Desc *entry) noexcept nogil:
-    """The kernel's rules for a Tx entry. They are what keeps DMA inside the UMEM."""
-    if entry.len == 0 or entry.options & ~CONTINUED:
-        return False
-    if umem.unaligned:
-        return entry.len <= umem.frame_size and flatten(entry.addr) + entry.len <= umem.size
-    return entry.addr < umem.size and entry.len <= room_from(umem, entry.addr)
 
 
 cdef inline void ask_for_report(QueuePair queue, DescriptorRing nic) noexcept nogil:

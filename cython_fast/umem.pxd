@@ -120,3 +120,12 @@ cdef inline void free_packet(Umem umem, const Desc *part) noexcept nogil:
         umem.pool[umem.free] = part.addr
         umem.free += 1
         part = next_part(umem, part)
+
+
+cdef inline bint is_valid(Umem umem, const Desc *entry) noexcept nogil:
+    """The kernel's rules for a Tx entry. They are what keeps DMA inside the UMEM."""
+    if entry.len == 0 or entry.options & ~CONTINUED:
+        return False
+    if umem.unaligned:
+        return entry.len <= umem.frame_size and flatten(entry.addr) + entry.len <= umem.size
+    return entry.addr < umem.size and entry.len <= room_from(umem, entry.addr)

@@ -6,6 +6,7 @@ from pydrv._fast.socket import Socket
 from pydrv._fast.umem import Umem
 from pydrv._fast.verbs import Consumer, Producer
 from pydrv.errors import ClosedError, DeviceError, Error, LinkError, SetupError, UsageError
+from pydrv.ports import open, open_together
 from pydrv.xsk.forwarding import Forwarder, run
 from pydrv.xsk.handlers import Handler, drop, swap_macs
 from pydrv.xsk.port import Port
@@ -34,6 +35,8 @@ __all__ = [
     "Umem",
     "UsageError",
     "drop",
+    "open",
+    "open_together",
     "poll",
     "run",
     "swap_macs",

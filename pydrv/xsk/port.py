@@ -45,6 +45,10 @@ class Port(ABC):
         """The link as it is now."""
 
     @abstractmethod
+    def wait_for_link(self, timeout: float = 10.0) -> Link:
+        """Return the link once it is up; raise LinkError with the reason if time runs out."""
+
+    @abstractmethod
     def counters(self) -> Counters:
         """Totals since the port was opened; once it is closed, the final ones."""
 
