@@ -1,0 +1,22 @@
+from pydrv._fast.driver import Driver
+from pydrv._fast.ring import Rings
+from pydrv._fast.umem import Umem
+
+class KernelDriver(Driver):
+    def __init__(
+        self,
+        umem: Umem,
+        rings: Rings,
+        fd: int,
+        *,
+        zero_copy: bool,
+        need_wakeup: bool,
+        busy_poll: bool,
+    ) -> None: ...
+    @property
+    def zero_copy(self) -> bool: ...
+    @property
+    def rx_wakeups(self) -> int: ...
+    @property
+    def tx_wakeups(self) -> int: ...
+    def tx_counts(self) -> dict[str, int]: ...

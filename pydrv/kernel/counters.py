@@ -1,0 +1,48 @@
+"""A port's counters, put together from the XDP program, the sockets and the interface."""
+
+from collections import Counter
+from collections.abc import Mapping
+
+from pydrv.kernel.interface import Interface
+from pydrv.kernel.program import Tally
+from pydrv.xsk.reports import Counters, QueueCounters
+
+TX_DROPS = ("tx_invalid", "tx_dropped", "tx_abandoned")
+
+
+def nic_drops(interface: Interface) -> Counter[str]:
+    """Packets that the NIC or its driver dropped before XDP, since the driver was loaded."""
+    # Asked first, because it also makes ixgbe bring the others up to date.
+    no_descriptor = interface.driver_statistics().get("rx_no_dma_resources", 0)
+    link = interface.describe().get("stats64")
+    # igb includes the missed packets in its FIFO errors; other drivers use one or the other.
+    missed = max(link["rx_missed_errors"], link["rx_fifo_errors"])
+    return Counter(
+        rx_missed=missed + no_descriptor,
+        rx_too_long=link["rx_length_errors"],
+        rx_errors=max(link["rx_errors"] - link["rx_length_errors"], 0),
+    )
+
+
+def combine(
+    tallies: Mapping[int, Tally], sockets: Mapping[int, Counter[str]], nic: Counter[str]
+) -> Counters:
+    queues = {}
+    drops = +nic
+    for queue, tally in tallies.items():
+        counts = sockets.get(queue, Counter())
+        refused = counts["rx_dropped"] + counts["rx_ring_full"] + counts["rx_postponed"]
+        lost = Counter({name: counts[name] for name in ("rx_dropped", "rx_ring_full", *TX_DROPS)})
+        lost.update(rx_no_socket=tally.no_socket, rx_too_long=tally.too_long)
+        drops += lost
+        if queue in sockets or lost.total():
+            delivered = max(tally.redirected - refused, 0)
+            queues[queue] = QueueCounters(delivered, counts["tx_packets"], dict(+lost))
+    return Counters(
+        rx_packets=sum(queue.rx_packets for queue in queues.values()),
+        tx_packets=sum(queue.tx_packets for queue in queues.values()),
+        rx_bytes=sum(tally.redirected_bytes for tally in tallies.values()),
+        tx_bytes=sum(counts["tx_bytes"] for counts in sockets.values()),
+        drops=dict(drops),
+        queues=queues,
+    )

@@ -1,0 +1,156 @@
+"""The XDP program that steers packets to the sockets, assembled and loaded without libbpf."""
+
+import ctypes
+import platform
+import struct
+from contextlib import ExitStack
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from pydrv.kernel.system import checked, hold, libc
+
+# From linux/bpf.h and linux/if_link.h.
+SYS_BPF = {"x86_64": 321, "aarch64": 280}[platform.machine()]
+BPF_MAP_CREATE = 0
+BPF_MAP_LOOKUP_ELEM = 1
+BPF_MAP_UPDATE_ELEM = 2
+BPF_MAP_DELETE_ELEM = 3
+BPF_PROG_LOAD = 5
+BPF_LINK_CREATE = 28
+BPF_MAP_TYPE_PERCPU_ARRAY = 6
+BPF_MAP_TYPE_XSKMAP = 17
+BPF_PROG_TYPE_XDP = 6
+BPF_XDP = 37
+BPF_F_XDP_HAS_FRAGS = 0x20
+BPF_PSEUDO_MAP_FD = 1
+BPF_FUNC_map_lookup_elem = 1
+BPF_FUNC_redirect_map = 51
+BPF_FUNC_xdp_get_buff_len = 188
+XDP_DROP = 1
+XDP_PASS = 2
+XDP_REDIRECT = 4
+XDP_FLAGS_SKB_MODE = 2
+XDP_FLAGS_DRV_MODE = 4
+
+# Opcodes. A function takes its arguments in r1 to r5, answers in r0 and preserves r6 to r9.
+LOAD_CONSTANT_64, LOAD_32, LOAD_64, STORE_32, STORE_64 = 0x18, 0x61, 0x79, 0x63, 0x7B
+ADD_CONSTANT, ADD, MOVE_CONSTANT, MOVE = 0x07, 0x0F, 0xB7, 0xBF
+SKIP_IF_EQUAL, SKIP_IF_NOT_EQUAL, SKIP_IF_AT_MOST, CALL, EXIT = 0x15, 0x55, 0xB5, 0x85, 0x95
+R0, R1, R2, R3, QUEUE, LENGTH, TALLY, STACK = 0, 1, 2, 3, 6, 7, 8, 10
+RX_QUEUE_INDEX = 16  # its offset in struct xdp_md
+
+
+class Tally(NamedTuple):
+    """What the program did with the packets of one queue."""
+
+    redirected: int  # handed to the socket, which may yet have had no room
+    redirected_bytes: int
+    no_socket: int  # left to the kernel's own stack
+    too_long: int
+
+
+class Program:
+    """Everything here lives only as long as its descriptors, so a kill leaves nothing behind."""
+
+    def __init__(self, resources: ExitStack, queues: int, frame_limit: int) -> None:
+        self._resources = resources
+        self._sockets = self._create_map(BPF_MAP_TYPE_XSKMAP, 4, queues)
+        self._tallies = self._create_map(BPF_MAP_TYPE_PERCPU_ARRAY, 8 * len(Tally._fields), queues)
+        code = _assemble(self._sockets, self._tallies, frame_limit)
+        instructions = ctypes.create_string_buffer(code)
+        licence = ctypes.create_string_buffer(b"MIT")
+        request = struct.pack(
+            "IIQQ20xI16s",
+            BPF_PROG_TYPE_XDP,
+            len(code) // 8,
+            ctypes.addressof(instructions),
+            ctypes.addressof(licence),
+            BPF_F_XDP_HAS_FRAGS,
+            b"pydrv",
+        )
+        self._fd = hold(resources, _bpf(BPF_PROG_LOAD, request))
+
+    def attach(self, ifindex: int, *, generic: bool) -> None:
+        mode = XDP_FLAGS_SKB_MODE if generic else XDP_FLAGS_DRV_MODE
+        request = struct.pack("IIII", self._fd, ifindex, BPF_XDP, mode)
+        hold(self._resources, _bpf(BPF_LINK_CREATE, request))
+
+    def steer(self, queue: int, socket_fd: int) -> None:
+        value = ctypes.c_uint32(socket_fd)
+        _access(BPF_MAP_UPDATE_ELEM, self._sockets, queue, ctypes.addressof(value))
+
+    def stop_steering(self, queue: int) -> None:
+        _access(BPF_MAP_DELETE_ELEM, self._sockets, queue, 0)
+
+    def tally(self, queue: int) -> Tally:
+        last_cpu = Path("/sys/devices/system/cpu/possible").read_text().replace("-", ",")
+        per_cpu = np.zeros((int(last_cpu.split(",")[-1]) + 1, len(Tally._fields)), np.uint64)
+        _access(BPF_MAP_LOOKUP_ELEM, self._tallies, queue, per_cpu.ctypes.data)
+        return Tally(*per_cpu.sum(axis=0).tolist())
+
+    def _create_map(self, kind: int, value_size: int, entries: int) -> int:
+        request = struct.pack("IIII", kind, 4, value_size, entries)
+        return hold(self._resources, _bpf(BPF_MAP_CREATE, request))
+
+
+def _assemble(sockets: int, tallies: int, frame_limit: int) -> bytes:
+    return b"".join(
+        [
+            _op(LOAD_32, QUEUE, R1, offset=RX_QUEUE_INDEX),
+            _op(CALL, constant=BPF_FUNC_xdp_get_buff_len),
+            _op(MOVE, LENGTH, R0),
+            # tally = tallies[queue]; the key is passed by address, so it goes on the stack.
+            _op(STORE_32, STACK, QUEUE, offset=-4),
+            _load_map(R1, tallies),
+            _op(MOVE, R2, STACK),
+            _op(ADD_CONSTANT, R2, constant=-4),
+            _op(CALL, constant=BPF_FUNC_map_lookup_elem),
+            _unless(SKIP_IF_NOT_EQUAL, R0, 0, _return(XDP_PASS)),
+            _op(MOVE, TALLY, R0),
+            _unless(SKIP_IF_AT_MOST, LENGTH, frame_limit, _count("too_long") + _return(XDP_DROP)),
+            # redirect_map(sockets, queue, the verdict if the queue has no socket)
+            _load_map(R1, sockets),
+            _op(MOVE, R2, QUEUE),
+            _op(MOVE_CONSTANT, R3, constant=XDP_PASS),
+            _op(CALL, constant=BPF_FUNC_redirect_map),
+            _unless(SKIP_IF_EQUAL, R0, XDP_REDIRECT, _count("no_socket") + _op(EXIT)),
+            _count("redirected"),
+            _count("redirected_bytes", by=LENGTH),
+            _op(EXIT),
+        ]
+    )
+
+
+def _op(code: int, target: int = 0, source: int = 0, offset: int = 0, constant: int = 0) -> bytes:
+    return struct.pack("BBhi", code, source << 4 | target, offset, constant)
+
+
+def _load_map(register: int, fd: int) -> bytes:
+    return _op(LOAD_CONSTANT_64, register, BPF_PSEUDO_MAP_FD, constant=fd) + _op(0)
+
+
+def _unless(skip: int, register: int, constant: int, body: bytes) -> bytes:
+    return _op(skip, register, offset=len(body) // 8, constant=constant) + body
+
+
+def _return(verdict: int) -> bytes:
+    return _op(MOVE_CONSTANT, R0, constant=verdict) + _op(EXIT)
+
+
+def _count(field: str, by: int | None = None) -> bytes:
+    # Each CPU has its own tally, so a plain addition is enough.
+    offset = 8 * Tally._fields.index(field)
+    add = _op(ADD_CONSTANT, R1, constant=1) if by is None else _op(ADD, R1, by)
+    return _op(LOAD_64, R1, TALLY, offset) + add + _op(STORE_64, TALLY, R1, offset)
+
+
+def _access(command: int, map_fd: int, index: int, value_address: int) -> None:
+    key = ctypes.c_uint32(index)
+    _bpf(command, struct.pack("IQQQ", map_fd, ctypes.addressof(key), value_address, 0))
+
+
+def _bpf(command: int, request: bytes) -> int:
+    # The kernel takes the fields of union bpf_attr that are left off the end as zeros.
+    return checked(libc.syscall(SYS_BPF, command, request, len(request)))
