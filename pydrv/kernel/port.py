@@ -31,6 +31,7 @@ PACKET_MR_PROMISC = 1
 ARPHRD_ETHER, ARPHRD_LOOPBACK = 1, 772
 CLAIM_TIMEOUT = 5.0  # Long enough for the changes of a killed process to be undone.
 MAX_BUSY_POLL_BUDGET = 65535
+MIN_MTU, MAX_MTU = 68, 16384
 
 # In zero-copy mode these drivers round the size of a buffer down to whole KiB. And with
 # need_wakeup, a packet that meets a full Rx ring is counted there but kept for another try.
@@ -50,13 +51,21 @@ class KernelPort(Port):
         queues: int = 1,
         mtu: int = STANDARD_MTU,
         promiscuous: bool = True,
-        link_timeout: float | None = 10.0,
+        link_timeout: float = 10.0,
         zero_copy: bool | None = None,
         generic: bool | None = None,
         need_wakeup: bool = True,
         busy_poll: int = 0,
     ) -> None:
         super().__init__(f"xdp:{interface}", queues=queues, mtu=mtu)
+        if queues < 1:
+            raise UsageError(
+                f"queues={queues} leaves {self.name} nothing to use: ask for 1 or more"
+            )
+        if not MIN_MTU <= mtu <= MAX_MTU:
+            raise UsageError(
+                f"mtu={mtu} is out of range for {self.name}: use {MIN_MTU} to {MAX_MTU}"
+            )
         if zero_copy and generic:
             raise UsageError(f"{self.name}: generic mode always copies, so drop one of the two")
         if not 0 <= busy_poll <= MAX_BUSY_POLL_BUDGET:
@@ -78,7 +87,8 @@ class KernelPort(Port):
                 self._attach(resources, zero_copy, generic)
             except OSError as error:
                 raise self._explain(error) from error
-            self._wait_for_link()
+            if link_timeout:  # Attaching a program resets most NICs.
+                self.wait_for_link(link_timeout)
             self._release = weakref.finalize(self, resources.pop_all().close)
 
     def _take_over(self, resources: ExitStack, name: str) -> None:
@@ -150,16 +160,16 @@ class KernelPort(Port):
             self._program.attach(self._interface.index, generic=True)
         self._offers_zero_copy = self.zero_copy
 
-    def _wait_for_link(self) -> None:
-        """Attaching a program resets most NICs, and a port at the far end may just have done so."""
-        deadline = Deadline(self._link_timeout, "link_timeout")
-        while self._link_timeout != 0 and not (link := self.link):
+    def wait_for_link(self, timeout: float = 10.0) -> Link:
+        deadline = Deadline(timeout)
+        while not (link := self.link):
             if not deadline.remaining:
                 raise LinkError(
-                    f"{self.name} has no link after {self._link_timeout:g} s: {link.reason}, "
-                    "or open it with link_timeout=0"
+                    f"{self.name} has no link after {timeout:g} s: {link.reason}. "
+                    "link_timeout=0 opens a port without waiting."
                 )
             time.sleep(0.02)
+        return link
 
     @property
     def mode(self) -> str:
@@ -195,7 +205,8 @@ class KernelPort(Port):
     def _open_queue(self, umem: Umem, queue: int, sizes: RingSizes) -> KernelQueue:
         flags = self._flags | self._mode_for(umem, sizes)
         binding = Binding(self.name, self._interface, self._program, queue, flags, self._busy_poll)
-        self._wait_for_link()
+        if self._link_timeout:  # The port at the far end may have been reset since.
+            self.wait_for_link(self._link_timeout)
         try:
             driver = KernelQueue(umem, sizes, binding)
         except OSError as error:
