@@ -1,0 +1,45 @@
+"""The machine's network ports, as `pydrv list` shows them."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from pydrv.host import usage
+from pydrv.host.pci import PciDevice, network_devices
+from pydrv.ports import find_chip, identify
+
+
+class PortSummary(NamedTuple):
+    address: str
+    ids: str  # vendor and device, as "8086:10fb"
+    chip: str | None  # None if pydrv has no driver for it
+    driver: str | None
+    interfaces: list[str]
+    group: int | None
+    numa_node: int | None
+    in_use: bool
+    uses: list[str]
+
+
+def list_ports() -> list[PortSummary]:
+    return [summarize(device) for device in network_devices()]
+
+
+def summarize(device: PciDevice) -> PortSummary:
+    chip, uses = find_chip(device.vendor_id, device.device_id), usage.uses(device)
+    return PortSummary(
+        address=device.address,
+        ids=f"{device.vendor_id:04x}:{device.device_id:04x}",
+        chip=chip.name if chip else None,
+        driver=device.driver,
+        interfaces=device.interfaces,
+        group=device.group,
+        numa_node=device.numa_node,
+        in_use=bool(uses),
+        uses=uses,
+    )
+
+
+def require_supported(devices: Sequence[PciDevice]) -> None:
+    """Refuse to take a port from the kernel that pydrv could not then drive."""
+    for device in devices:
+        identify(device.vendor_id, device.device_id, f"nothing was changed: {device}")
