@@ -129,6 +129,24 @@ def identify(vendor_id: int, device_id: int, name: str = "this device") -> Chip:
     )
 
 
+def parse_software_nic(text: str) -> tuple[Chip, dict[str, str]]:
+    """The chip, and the files under "rx" and "tx", from what follows "sim:"."""
+    # A comma starts an option only before NAME=, so that a file's name may hold one.
+    name, *options = re.split(r",\s*(?=\w+=)", text)
+    name = name.strip().lower()
+    chip = next((chip for chip in CHIPS if chip.name.lower() == name), None)
+    if chip is None:
+        known = ", ".join(f"sim:{chip.name.lower()}" for chip in CHIPS)
+        raise UsageError(f"there is no sim:{name}: use {known}, each with ,rx=FILE or ,tx=FILE")
+    files: dict[str, str] = {}
+    for option in options:
+        key, _, path = option.partition("=")
+        if key.lower() not in {"rx", "tx"} - set(files) or not path:
+            raise UsageError(f"sim:{name} cannot take {option}: give one rx=FILE and one tx=FILE")
+        files[key.lower()] = os.path.expanduser(path)  # A shell leaves this ~ alone.
+    return chip, files
+
+
 def _start(device: Device, settings: Settings, link_timeout: float) -> NicPort:
     from pydrv.nic.port import NicPort
 
@@ -166,20 +184,9 @@ def _vfio_device(spec: str, settings: Settings) -> Device:
 def _software_nic(text: str, settings: Settings) -> Device:
     from pydrv.sim import SoftwareNic
 
-    # A comma starts an option only before NAME=, so that a file's name may hold one.
-    name, *options = re.split(r",\s*(?=\w+=)", text)
-    name = name.strip().lower()
-    chip = next((chip for chip in CHIPS if chip.name.lower() == name), None)
-    if chip is None:
-        known = ", ".join(f"sim:{chip.name.lower()}" for chip in CHIPS)
-        raise UsageError(f"there is no sim:{name}: use {known}, each with ,rx=FILE or ,tx=FILE")
+    chip, files = parse_software_nic(text)
     chip.check(settings)  # before tx= is overwritten
-    files: dict[str, str] = {}
-    for option in options:
-        key, _, path = option.partition("=")
-        if key.lower() not in {"rx", "tx"} - set(files) or not path:
-            raise UsageError(f"sim:{name} cannot take {option}: give one rx=FILE and one tx=FILE")
-        files[key.lower()] = os.path.expanduser(path)  # A shell leaves this ~ alone.
+    name = chip.name.lower()
     return SoftwareNic(name, name=f"sim:{name}", rx=files.get("rx"), tx=files.get("tx"))
 
 

@@ -1,0 +1,186 @@
+"""What test_drivers.py runs inside the guest: python -m tests.lab.driver_scenarios NAME..."""
+
+import gc
+import logging
+import os
+import random
+import re
+import signal
+import subprocess
+import sys
+import threading
+import time
+import traceback
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from pathlib import Path
+
+import pydrv
+from pydrv import ports
+from pydrv.apps.selftest import selftest
+from pydrv.host import binding, pci
+from tests.nic.flows import ARP, carry, check_placement, make_flows
+
+LEFT, RIGHT = "01:00.0", "02:00.0"
+PATIENCE = 60
+FRAMES = [flow.frame() for flow in make_flows(100)]
+
+
+def bind(*addresses):
+    binding.bind([pci.find_device(address) for address in addresses], force=True)
+
+
+@contextmanager
+def cabled(**options):
+    left, right = ports.open_together([LEFT, RIGHT], link_timeout=PATIENCE, **options)
+    with left, right:
+        yield left, right
+
+
+@contextmanager
+def connected():
+    with cabled() as (left, right):
+        umem = pydrv.Umem()
+        yield left.socket(umem), right.socket(umem)
+
+
+def fork(work):
+    if pid := os.fork():
+        return pid
+    try:
+        work()
+    except BaseException:
+        traceback.print_exc()
+        os._exit(1)
+    os._exit(0)
+
+
+def resources():
+    gc.collect()
+    status = Path("/proc/self/status").read_text()
+    maps = Path("/proc/self/maps").read_text()
+    return {
+        "descriptors": len(os.listdir("/proc/self/fd")),
+        "threads": threading.active_count(),
+        "device mappings": len(re.findall("vfio|huge", maps)),
+        "locked": re.findall(r"Vm(?:Lck|Pin):\s+(\d+)", status),
+    }, len(maps.splitlines())
+
+
+def flows_land_where_toeplitz_says():
+    key = random.Random(1).randbytes(40)
+    with cabled(queues=4) as (left, right):
+        check_placement(left, right)
+    with cabled(queues=4, rss_key=key) as (left, right):
+        check_placement(left, right, key)
+
+
+def selftest_passes():
+    report = selftest(LEFT)
+    assert report.passed, report
+
+
+def child_leaves_the_port_alone():
+    with connected() as (sender, receiver):
+
+        def close_everything():
+            sender.close()
+            sender.port.close()
+            receiver.port.close()
+
+        assert os.waitpid(fork(close_everything), 0)[1] == 0
+        assert list(carry(sender, FRAMES, [receiver])) == FRAMES
+
+
+def traffic_survives_a_reset():
+    with connected() as (sender, receiver):
+        for socket in sender, receiver:
+            assert list(carry(sender, FRAMES, [receiver])) == FRAMES
+            socket.port.watchdog.restart()
+            sender.port.wait_for_link(PATIENCE)
+            receiver.port.wait_for_link(PATIENCE)
+        assert list(carry(sender, FRAMES, [receiver])) == FRAMES
+        assert sender.port.counters().tx_packets == receiver.port.counters().rx_packets == 300
+
+
+def unbind_is_obeyed():
+    with connected() as (_, receiver):
+        device = pci.find_device(RIGHT)
+        unbind = subprocess.Popen(["sh", "-c", f"echo {device} > {device.path}/driver/unbind"])
+        try:
+            receiver.receive(timeout=PATIENCE)
+        except pydrv.ClosedError as error:
+            assert "unbind" in str(error)
+        else:
+            raise AssertionError("the sleeper was not told")
+        assert unbind.wait(PATIENCE) == 0  # while the application still has its port
+        assert device.driver is None
+    bind(RIGHT)
+
+
+def kills_under_traffic():
+    def circulate(report):
+        with connected() as (left, right):
+            assert list(carry(left, FRAMES, [right])) == FRAMES  # after the last one's death
+            left.send(left.umem.batch(FRAMES))
+            os.write(report, b"!")
+            pydrv.run({left: left, right: right})
+
+    before, _ = resources()
+    for number in [signal.SIGKILL] * 20 + [signal.SIGTERM]:
+        hear, report = os.pipe()
+        pid = fork(lambda report=report: circulate(report))
+        os.close(report)
+        assert os.read(hear, 1) == b"!"
+        os.close(hear)
+        time.sleep(0.05)
+        os.kill(pid, number)
+        assert os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]) == -number
+    with connected() as (left, right):
+        assert list(carry(left, FRAMES, [right])) == FRAMES
+    del left, right
+    assert resources()[0] == before
+
+
+def rounds_under_link_flaps():
+    """Each end of both cables does 50 rounds. Every open and close drops the far end's link."""
+    addresses = [LEFT, RIGHT, "03:00.0", "04:00.0"]
+    bind(*addresses)
+    logging.disable()
+
+    def rounds(address, count):
+        rng, links = random.Random(address), []
+        for _ in range(count):
+            umem = pydrv.Umem(frames=512)
+            with pydrv.open(address, link_timeout=0) as port:
+                socket = port.socket(umem, rx=0)
+                queued = 0
+                for _ in range(rng.randrange(1, 4)):
+                    queued += socket.send(umem.batch([ARP] * 64))
+                    time.sleep(rng.random() / 10)
+                links.append(port.link.up)
+            counters = port.counters()
+            assert counters.tx_packets + counters.drops.get("tx_abandoned", 0) == queued
+            assert umem.audit()["free"] == 512
+        return links
+
+    def everywhere(count):
+        with ThreadPoolExecutor(len(addresses)) as pool:
+            return [up for ups in pool.map(rounds, addresses, [count] * 4) for up in ups]
+
+    everywhere(2)  # Python and malloc make their lasting mappings.
+    before, mappings = resources()
+    links = everywhere(50)
+    print(f"{links.count(False)} of {len(links)} rounds closed with the link down")
+    assert not all(links)
+    after, mappings_after = resources()
+    assert after == before, (before, after)
+    assert mappings_after - mappings < 20, (mappings, mappings_after)  # A leak would add 200.
+
+
+if __name__ == "__main__":
+    bind(LEFT, RIGHT)
+    for name in sys.argv[1:]:
+        started = time.monotonic()
+        globals()[name]()
+        print(f"{name}: {time.monotonic() - started:.1f} s", flush=True)
