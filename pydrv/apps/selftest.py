@@ -122,9 +122,13 @@ class Bench:
     def counters(self) -> str:
         before, after = self.before, self.port.counters()
         packets, size = len(self.sent), sum(map(len, self.sent))
-        expected = dict(
-            rx_packets=packets, tx_packets=packets, rx_bytes=size, tx_bytes=size, dropped=0
-        )
+        expected = {
+            "rx_packets": packets,
+            "tx_packets": packets,
+            "rx_bytes": size,
+            "tx_bytes": size,
+            "dropped": 0,
+        }
         for name, value in expected.items():
             if (counted := getattr(after, name) - getattr(before, name)) != value:
                 raise DeviceError(f"{name} is {counted}, not {value}; drops: {after.drops}")
