@@ -38,7 +38,7 @@ cdef class DescriptorRing:
 
     @property
     def pending(self):
-        return pending(self)
+        return min(pending(self), self.slots)  # Another thread may be moving both counts.
 
     @property
     def descriptors(self):

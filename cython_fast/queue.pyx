@@ -115,6 +115,10 @@ cdef class QueuePair(Driver):
         reap(self, self.tx_descriptors)
         return 0
 
+    @property
+    def umem_iova(self):
+        return self.layout.iova
+
     def counts(self):
         cdef dict counts = self.count
         return dict(counts, rx_invalid_fill=self.rx_invalid_fill, tx_abandoned=self.tx_abandoned)
@@ -122,14 +126,16 @@ cdef class QueuePair(Driver):
     def rx_frames(self):
         """The addresses in the NIC's Rx ring, oldest first."""
         cdef DescriptorRing nic = self.rx_descriptors
+        cdef uint32_t i
         if nic is None:
             return []
-        return [self.shadow[nic_slot(nic, nic.finished + i)] for i in range(pending(nic))]
+        return [self.shadow[nic_slot(nic, nic.finished + i)] for i in range(<uint32_t>nic.pending)]
 
     def tx_frames(self):
         """The addresses taken from the Tx ring and not yet completed, oldest first."""
-        cdef uint32_t first = produced(self.completion)
-        return [addr_at(self.completion, first + i)[0] for i in range(self.accepted - first)]
+        cdef uint32_t first = produced(self.completion), i
+        cdef uint32_t n = min(self.accepted - first, self.completion.size)
+        return [addr_at(self.completion, first + i)[0] for i in range(n)]
 
     def frames_held(self):
         return self.rx_frames() + self.tx_frames()

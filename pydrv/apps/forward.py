@@ -1,6 +1,7 @@
 """Forwarding between two ports, in both directions, with a thread and a UMEM per queue."""
 
 import os
+import re
 from collections.abc import Callable, Sequence
 from functools import partial
 
@@ -23,12 +24,10 @@ class Bridge:
         busy: bool = False,
         cpus: Sequence[int] = (),
     ) -> None:
-        queues = min(left.queues, right.queues)
-        check_cpus(cpus, queues)
         self._ports = (left, right)
         self._forwarders = []
         node = right.numa_node if left.numa_node is None else left.numa_node
-        for queue in range(queues):
+        for queue in range(min(left.queues, right.queues)):
             umem = Umem(node=node)
             a, b = left.socket(umem, queue), right.socket(umem, queue)
             self._forwarders.append(Forwarder({a: b, b: a}, handler, batch=batch, busy=busy))
@@ -55,12 +54,19 @@ class Bridge:
             forwarder.drain()
 
 
-def check_cpus(cpus: Sequence[int], queues: int) -> None:
-    if cpus and len(cpus) != queues:
-        raise UsageError(f"{len(cpus)} CPUs were given for {queues} queues: list one per queue")
+def choose_cpus(text: str, queues: int) -> list[int]:
+    """A CPU for each queue, from a list as taskset takes it: 2,3 or 4-7."""
+    cpus: list[int] = []
+    for part in text.split(","):
+        if not (match := re.fullmatch(r"\s*(\d{1,4})(?:-(\d{1,4}))?\s*", part)):
+            raise UsageError(f"{text!r} is no list of CPUs: write 2,3 or 4-7")
+        cpus += range(int(match[1]), int(match[2] or match[1]) + 1)
+    if len(cpus) != queues:
+        raise UsageError(f"{text!r} lists {len(cpus)} CPUs for {queues} queues: give one per queue")
     allowed = os.sched_getaffinity(0)
     if refused := set(cpus) - allowed:
         raise UsageError(
             f"this process cannot run on CPU {min(refused)}: "
             f"choose from {', '.join(map(str, sorted(allowed)))}"
         )
+    return cpus

@@ -1,0 +1,69 @@
+"""The file-backed card as a Device, for pydrv's unmodified driver."""
+
+import ctypes
+import mmap
+import os
+import time
+from pathlib import Path
+
+from pydrv._fast.bar import Bar
+from pydrv.memory import Memory
+
+BAR_SIZE = 512 << 10
+MAP_FIXED = 0x10
+IOVA_STEP = 1 << 30
+
+
+class FileDevice:
+    name = "the file-backed 82599"
+    vendor_id, device_id = 0x8086, 0x10FB
+    numa_node = None
+    simulated = True
+    ticker = None
+
+    def __init__(self, folder: Path) -> None:
+        with open(folder / "bar", "r+b") as file:
+            self.bar = Bar(Memory(BAR_SIZE, mmap.MAP_SHARED, file.fileno()))
+        self._interrupt = os.open(folder / "interrupt", os.O_RDWR | os.O_NONBLOCK)
+        self._iovas: dict[Memory, int] = {}
+
+    def map(self, memory: Memory) -> int:
+        """Put a shared file, named after the IOVA, in the place of the (still blank) memory."""
+        if memory not in self._iovas:
+            iova = self._iovas[memory] = (len(self._iovas) + 4) * IOVA_STEP
+            huge = os.MFD_HUGETLB if memory.page_size > mmap.PAGESIZE else 0
+            fd = os.memfd_create(f"dma-{iova}", huge)
+            os.ftruncate(fd, memory.size)
+            ctypes.CDLL(None).mmap(
+                *(ctypes.c_void_p(memory.address), ctypes.c_size_t(memory.size)),
+                mmap.PROT_READ | mmap.PROT_WRITE,
+                *(mmap.MAP_SHARED | mmap.MAP_POPULATE | MAP_FIXED, fd, ctypes.c_long(0)),
+            )
+        return self._iovas[memory]
+
+    def enable_interrupts(self, vectors: int) -> list[int]:
+        return [self._interrupt]
+
+    def release_requested(self) -> bool:
+        return False
+
+    def read_config(self, offset: int, size: int) -> int:
+        return 0
+
+    def _ignore(self, *arguments: object) -> None:
+        """A file has no configuration space, IOMMU or reset line."""
+
+    write_config = set_bus_master = unmap = reset = close = _ignore
+    now = staticmethod(time.monotonic)
+    sleep = staticmethod(time.sleep)
+
+
+def dma_memory(pid: int) -> dict[int, mmap.mmap]:
+    """What a FileDevice in that process has mapped, by IOVA."""
+    mappings = {}
+    for fd in Path(f"/proc/{pid}/fd").iterdir():
+        if name := os.readlink(fd).partition("/memfd:dma-")[2]:
+            with fd.open("r+b") as file:
+                flags = mmap.MAP_SHARED | mmap.MAP_POPULATE
+                mappings[int(name.split()[0])] = mmap.mmap(file.fileno(), 0, flags)
+    return mappings

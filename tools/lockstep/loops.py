@@ -1,0 +1,73 @@
+"""The pydrv programs that are timed, written as a user would write them, with default settings.
+
+python -m tools.lockstep.loops FOLDER NAME runs one on the card in FOLDER.
+"""
+
+import sys
+from pathlib import Path
+
+import numpy as np
+
+import pydrv
+from pydrv.ports import drive
+from tools.lockstep.device import FileDevice
+
+BATCH = 256
+
+
+def run_io(socket: pydrv.Socket) -> None:
+    pydrv.run({socket: socket})
+
+
+def run_macswap(socket: pydrv.Socket) -> None:
+    pydrv.run({socket: socket}, pydrv.swap_macs)
+
+
+def numba_macswap(socket: pydrv.Socket) -> None:
+    @pydrv.handler
+    def swap(frame):
+        for i in range(6):
+            frame[i], frame[i + 6] = frame[i + 6], frame[i]
+        return len(frame)
+
+    pydrv.run({socket: socket}, swap)
+
+
+def rings_io(socket: pydrv.Socket) -> None:
+    fill, rx, tx, completion = socket.fill, socket.rx, socket.tx, socket.completion
+    n, index = fill.reserve(fill.size)
+    fill.write(index, np.arange(n, dtype=np.uint64) * socket.umem.frame_size)
+    fill.submit(n)
+    while True:
+        socket.kick()
+        n, index = rx.peek(BATCH)
+        if n:
+            tx.write(tx.reserve(n)[1], rx.read(index, n))
+            tx.submit(n)
+            rx.release(n)
+        n, index = completion.peek(BATCH)
+        if n:
+            fill.write(fill.reserve(n)[1], completion.read(index, n))
+            fill.submit(n)
+            completion.release(n)
+
+
+def columns_ttl(socket: pydrv.Socket) -> None:
+    while True:
+        batch = socket.receive(timeout=None)
+        ttl = batch["ipv4.ttl"]
+        batch["ipv4.ttl"] = ttl - 1
+        socket.send(batch, where=ttl > 1)
+
+
+def per_packet(socket: pydrv.Socket) -> None:
+    while True:
+        batch = socket.receive(timeout=None)
+        for i in range(len(batch)):
+            batch.packet(i)[5] = 0x42
+        socket.send(batch)
+
+
+if __name__ == "__main__":
+    port = drive(FileDevice(Path(sys.argv[1])))
+    globals()[sys.argv[2].replace("-", "_")](port.socket(pydrv.Umem()))
