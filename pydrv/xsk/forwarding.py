@@ -59,7 +59,8 @@ class Forwarder:
         self._loop.stopped = True
 
     def _flush(self, deadline: Deadline) -> bool:
-        return all([sink.flush(deadline.remaining) for sink in self.routes.values()])
+        flushed = [sink.flush(deadline.remaining) for sink in self.routes.values()]
+        return all(flushed)
 
     def _has_work(self) -> bool:
         return self._loop.stopped or not self._loop.spin(0, 0)
