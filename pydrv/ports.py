@@ -11,6 +11,7 @@ import re
 from collections.abc import Iterable
 from contextlib import ExitStack, suppress
 from numbers import Real
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from pydrv.errors import SetupError, UsageError
@@ -45,12 +46,10 @@ def open(
     `link_timeout=0` does not wait for a link. `rss_key` is 40 bytes, their hex, or "symmetric".
     `speed`, in Mbit/s or as "10G", is the only one that the link may come up at.
     """
-    if not isinstance(spec, str):
-        raise UsageError(f'{spec!r} names no port: write "01:00.0", "sim:82599" or "xdp:eth0"')
+    kind, rest = _split(spec)
     settings = _settings(queues, mtu, promiscuous, rss_key, speed)
     _check_timeout(link_timeout)
-    kind, _, rest = spec.strip().partition(":")
-    if kind.lower() == "xdp":
+    if kind == "xdp":
         if rss_key is not None or speed is not None:
             raise UsageError(
                 f"the kernel drives {spec}, so pydrv cannot set its RSS key or its speed: "
@@ -70,9 +69,7 @@ def open(
         raise UsageError(
             f"pydrv drives {spec} itself and never copies: leave zero_copy out, or use an xdp: port"
         )
-    device = (
-        _software_nic(rest, settings) if kind.lower() == "sim" else _vfio_device(spec, settings)
-    )
+    device = _software_nic(rest, settings) if kind == "sim" else _vfio_device(spec, settings)
     return _start(device, settings, link_timeout)
 
 
@@ -84,12 +81,18 @@ def open_together(
     Of two ports that are cabled together, neither has a link until both are open.
     """
     _check_timeout(link_timeout)
+    specs = list(specs)
+    files = [_files_of(spec) for spec in specs]
+    _check_files(files)
+    ports: dict[int, Port] = {}
     with ExitStack() as undo:
-        ports = [undo.enter_context(open(spec, link_timeout=0, **options)) for spec in specs]
-        for port in ports if link_timeout else ():
+        # Ports with a tx= come last, so that a mistake in another overwrites nothing.
+        for index in sorted(range(len(specs)), key=lambda index: "tx" in files[index]):
+            ports[index] = undo.enter_context(open(specs[index], link_timeout=0, **options))
+        for port in ports.values() if link_timeout else ():
             port.wait_for_link(link_timeout)
         undo.pop_all()
-    return ports
+    return [ports[index] for index in range(len(specs))]
 
 
 def drive(
@@ -147,6 +150,33 @@ def parse_software_nic(text: str) -> tuple[Chip, dict[str, str]]:
     return chip, files
 
 
+def _split(spec: str) -> tuple[str, str]:
+    if not isinstance(spec, str):
+        raise UsageError(f'{spec!r} names no port: write "01:00.0", "sim:82599" or "xdp:eth0"')
+    kind, _, rest = spec.strip().partition(":")
+    return kind.lower(), rest
+
+
+def _files_of(spec: str) -> dict[str, str]:
+    kind, rest = _split(spec)
+    return parse_software_nic(rest)[1] if kind == "sim" else {}
+
+
+def _check_files(ports: list[dict[str, str]]) -> None:
+    """Refuse what would lose a capture: a tx= over another file in use, or beside a missing rx=."""
+    sources = [Path(files["rx"]) for files in ports if "rx" in files]
+    sinks = [Path(files["tx"]) for files in ports if "tx" in files]
+    for source in sources:
+        if not os.path.exists(source):
+            raise UsageError(f"cannot read {source}: there is no such file")
+    for index, sink in enumerate(sinks):
+        for other in sources + sinks[:index]:
+            both_exist = os.path.exists(sink) and os.path.exists(other)
+            same = sink.samefile(other) if both_exist else sink.resolve() == other.resolve()
+            if same and not (both_exist and sink.is_char_device()):
+                raise UsageError(f"tx={sink} would overwrite a file that is in use: name another")
+
+
 def _start(device: Device, settings: Settings, link_timeout: float) -> NicPort:
     from pydrv.nic.port import NicPort
 
@@ -186,6 +216,7 @@ def _software_nic(text: str, settings: Settings) -> Device:
 
     chip, files = parse_software_nic(text)
     chip.check(settings)  # before tx= is overwritten
+    _check_files([files])
     name = chip.name.lower()
     return SoftwareNic(name, name=f"sim:{name}", rx=files.get("rx"), tx=files.get("tx"))
 

@@ -14,6 +14,7 @@ class IxgbeChip(Chip):
     copper: bool  # a 10GBASE-T PHY on the chip, rather than an SFP+ cage
     rx_buffer_kb: int
     rss_entries: int = 128
+    has_recovery_mode: bool = False
 
 
 CHIPS = (
@@ -38,6 +39,7 @@ CHIPS = (
         copper=True,
         rx_buffer_kb=384,
         rss_entries=512,
+        has_recovery_mode=True,
     ),
 )
 

@@ -9,7 +9,7 @@ from typing import ClassVar
 from pydrv.device import Device
 from pydrv.ixgbe.chips import IxgbeChip
 from pydrv.ixgbe.copper import Copper
-from pydrv.ixgbe.flush import flush_stuck_dma
+from pydrv.ixgbe.faults import check_firmware, flush_stuck_dma
 from pydrv.ixgbe.registers import IxgbeRegisters
 from pydrv.ixgbe.sfp import Sfp
 from pydrv.nic.chip import Settings
@@ -96,8 +96,7 @@ class Ixgbe(Nic):
         regs = self.regs
         regs.EEC.wait("the NIC to read its NVM", PRESENT=1, AUTO_READ_DONE=1)
         regs.RDRXCTL.wait("the DMA engine to start", DMAIDONE=1)
-        if error := regs.FWSM.get("ERROR"):
-            raise regs.fault(f"the NIC's firmware reports error {error:#x}")
+        check_firmware(regs, self.chip)
         # NS_DIS: all DMA goes through the CPU's caches (ixgbe_start_hw_generic).
         regs.CTRL_EXT.update(DRV_LOAD=1, NS_DIS=1)
 
@@ -122,7 +121,8 @@ class Ixgbe(Nic):
         regs.FCTRL.write(BAM=1, MPE=1, UPE=promiscuous)  # Broadcast, multicast, others' unicast.
         regs.VLNCTRL.update(VFE=0)
         for attributes in regs.DCA_RXCTRL[: self.settings.queues]:
-            attributes.update(NO_SNOOP=0)  # Left set, it corrupts packets on some servers.
+            # Data must land before its descriptor. Bit 12, left set, corrupts it on some servers.
+            attributes.update(RELAX_DATA=0, RELAX_HEADER=0, BIT12=0)
         for index, counters in enumerate(regs.RQSMR):
             counters.write(0x03020100 + 0x04040404 * index)  # Queue n counts in QPRDC[n].
 

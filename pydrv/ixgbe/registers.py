@@ -22,8 +22,7 @@ class IxgbeRegisters(Registers):
 
     # The link
     LINKS = Single(0x042A4, "Link status", NON_STANDARD=27, SPEED=(29, 28), UP=30)
-    HLREG0 = Single(0x04240, "MAC control", TXCRCEN=0, RXCRCSTRP=1, JUMBOEN=2, TXPADEN=10, LPBK=15,
-                    RXLNGTHERREN=27)
+    HLREG0 = Single(0x04240, "MAC control", TXCRCEN=0, RXCRCSTRP=1, JUMBOEN=2, TXPADEN=10, LPBK=15)
     MAXFRS = Single(0x04268, "Longest frame, with its CRC", MFS=(31, 16))
     MFLCN = Single(0x04294, "Whether to obey pause frames", PMCF=0, DPF=1, RPFCE=2, RFCE=3)
     FCCFG = Single(0x03D00, "Whether to send pause frames", TFCE=(4, 3))
@@ -72,7 +71,8 @@ class IxgbeRegisters(Registers):
                    SWFLSH=26).continued(0x0D028, 64)
     SRRCTL = Array(0x02100, 4, 16, "Rx buffer size and descriptor format",
                    BSIZEPACKET=(4, 0), BSIZEHEADER=(13, 8), DESCTYPE=(27, 25), DROP_EN=28)
-    DCA_RXCTRL = Array(0x02200, 4, 16, "PCIe attributes of Rx writes", NO_SNOOP=12)
+    DCA_RXCTRL = Array(0x02200, 4, 16, "PCIe attributes of Rx writes",
+                       BIT12=12, RELAX_DATA=13, RELAX_HEADER=15)
 
     # Transmit
     DMATXCTL = Single(0x04A80, "Transmitter on or off", TE=0)

@@ -84,10 +84,9 @@ class Tally:
         return traffic, drops
 
     def _count_filtered(self) -> None:
-        """No counter has the frames meant for other addresses: they are the remainder."""
-        if not self.nic.settings.promiscuous:
-            remainder = self.traffic["seen"] - self.traffic["received"] - self.mac_drops.total()
-            self.drops["rx_filtered"] = max(self.drops["rx_filtered"], remainder)
+        """No counter has what the MAC keeps from us, such as others' frames: it is the rest."""
+        remainder = self.traffic["seen"] - self.traffic["received"] - self.mac_drops.total()
+        self.drops["rx_filtered"] = max(self.drops["rx_filtered"], remainder)
 
     def retire(self, queue: "Queue") -> None:
         """Keep the counts of a queue that has stopped."""

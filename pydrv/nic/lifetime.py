@@ -19,15 +19,20 @@ def track(port: "NicPort") -> None:
     _ports.add(port)
 
 
+def tracked() -> list["NicPort"]:
+    """The ports of this process."""
+    return list(_ports)
+
+
 @atexit.register
 def _close_all() -> None:
     with ExitStack() as ports:  # Each is closed, whichever of them fails.
-        for port in list(_ports):
+        for port in tracked():
             ports.callback(port.close)
 
 
 def _disown_all() -> None:
-    for port in list(_ports):
+    for port in tracked():
         port.closed = port.released = True
         port.lock = threading.RLock()  # A thread that the child does not have may hold the old one.
         port.interrupts.close()

@@ -1,10 +1,16 @@
-"""What to do before a reset when the NIC will not stop its DMA."""
+"""What bring-up does about a NIC that is unwell."""
 
+import logging
+
+from pydrv.errors import DeviceError
+from pydrv.ixgbe.chips import IxgbeChip
 from pydrv.ixgbe.registers import IxgbeRegisters
 from pydrv.nic.observe import step
 
 PCIE_DEVICE_STATUS = 0xAA  # in configuration space
 TRANSACTIONS_PENDING = 1 << 5
+
+log = logging.getLogger("pydrv")
 
 
 @step
@@ -22,3 +28,12 @@ def flush_stuck_dma(regs: IxgbeRegisters) -> None:
     regs.settle(20e-6)
     regs.GCR_EXT.update(BUFFERS_CLEAR=0)
     regs.HLREG0.write(mac_control)
+
+
+def check_firmware(regs: IxgbeRegisters, chip: IxgbeChip) -> None:
+    """Report an error of the firmware; only recovery mode is fatal (ixgbe_check_fw_error)."""
+    name, firmware = regs.device.name, regs.FWSM.decode(regs.FWSM.read())
+    if firmware["ERROR"]:
+        log.warning("%s: the NIC's firmware reports error %#x", name, firmware["ERROR"])
+    if chip.has_recovery_mode and firmware["NVM_RECOVERY"]:
+        raise DeviceError(f"{name}: the firmware is in recovery mode. Rewrite the NIC's NVM.")
