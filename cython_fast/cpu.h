@@ -8,11 +8,14 @@
 #define dma_write_barrier() __asm__ volatile("" ::: "memory")
 #define dma_read_barrier() __asm__ volatile("" ::: "memory")
 #define cpu_relax() __builtin_ia32_pause()
+/* Spelt out, because compilers leave it out of baseline builds. Older CPUs ignore it. */
+#define prefetch_to_write(address) __asm__("prefetchw %0" ::"m"(*(const char *)(address)))
 #elif defined(__aarch64__)
 /* A device is in the outer shareable domain, which C11's fences do not reach. */
 #define dma_write_barrier() __asm__ volatile("dmb oshst" ::: "memory")
 #define dma_read_barrier() __asm__ volatile("dmb oshld" ::: "memory")
 #define cpu_relax() __asm__ volatile("yield")
+#define prefetch_to_write(address) __builtin_prefetch(address, 1)
 #else
 #error "pydrv knows the memory barriers of x86-64 and arm64 only"
 #endif

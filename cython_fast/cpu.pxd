@@ -12,6 +12,7 @@ cdef extern from "cpu.h" nogil:
     void store_release(uint32_t *address, uint32_t value)
     void full_barrier()
     void prefetch(const void *address)
+    void prefetch_to_write(const void *address)
 
 
 cdef inline double monotonic() noexcept nogil:

@@ -2,7 +2,7 @@ cimport cython
 from libc.stdint cimport uint32_t, uint64_t
 
 from pydrv._fast.bar cimport Bar
-from pydrv._fast.cpu cimport dma_write_barrier, store_once
+from pydrv._fast.cpu cimport dma_write_barrier, prefetch_to_write, store_once
 from pydrv._fast.memory cimport Memory
 
 
@@ -71,6 +71,14 @@ cdef inline uint32_t pending(DescriptorRing ring) noexcept nogil:
 cdef inline uint32_t vacant(DescriptorRing ring) noexcept nogil:
     """One slot stays unused, because head == tail tells the NIC that it has nothing."""
     return ring.slots - 1 - pending(ring)
+
+
+cdef inline void claim_lines(DescriptorRing ring, uint32_t index, uint32_t n) noexcept nogil:
+    """The NIC touched these descriptors last, so each cache line of four is a miss. Asking for
+    them all now overlaps the waits."""
+    cdef uint32_t line
+    for line in range(n // 4):
+        prefetch_to_write(descriptor_at(ring, index + 4 * line))
 
 
 cdef inline void append(DescriptorRing ring, uint64_t buffer, uint64_t command) noexcept nogil:

@@ -7,7 +7,7 @@ from libc.stdlib cimport calloc, free
 from libc.string cimport memcpy
 
 from pydrv._fast.batch cimport gather
-from pydrv._fast.cpu cimport load_acquire, monotonic, prefetch, store_release
+from pydrv._fast.cpu cimport load_acquire, monotonic, prefetch_to_write, store_release
 from pydrv._fast.driver cimport enter_driver
 from pydrv._fast.handler cimport Handler, handler_function, swap_addresses
 from pydrv._fast.pump cimport Pump, attend_all, in_flight
@@ -23,7 +23,7 @@ from pydrv._fast.handler import swap_macs
 
 cdef enum:
     PASSES_PER_CLOCK_READ = 32
-    PREFETCH_AHEAD = 16  # Packets between asking for a header and needing it.
+    PREFETCH_AHEAD = 48  # Packets between asking for a header and needing it.
     LONGEST_PACKET = 1 << 17
 
 cdef struct Route:
@@ -53,7 +53,7 @@ cdef class Loop:
         self.swapping = handler is swap_macs
         self.batch = batch
         self.routes = <Route *>calloc(len(routes), sizeof(Route))
-        self.rows = <Desc *>calloc(batch + PREFETCH_AHEAD, sizeof(Desc))
+        self.rows = <Desc *>calloc(batch, sizeof(Desc))
         self.scratch = <uint8_t *>calloc(LONGEST_PACKET, 1)
         if not (self.routes and self.rows and self.scratch):
             raise MemoryError
@@ -140,18 +140,20 @@ cdef inline uint32_t handle(Loop loop, Pump source, uint32_t n, handler_function
     cdef Desc *row = loop.rows
     cdef Desc *kept = row
     cdef Desc *end = row + n
-    cdef uint32_t length, room, i
+    cdef uint32_t length, room, chain_room, i
     for i in range(min(n, <uint32_t>PREFETCH_AHEAD)):
-        prefetch(base + row[i].addr)
+        prefetch_to_write(base + row[i].addr)
     while row != end:
-        prefetch(base + row[PREFETCH_AHEAD].addr)
+        if end - row > PREFETCH_AHEAD:
+            prefetch_to_write(base + row[PREFETCH_AHEAD].addr)
         if row.options:
-            length = handle_chain(loop, source.umem, row, function, context, &room)
+            length = handle_chain(loop, source.umem, row, function, context, &chain_room)
+            room = chain_room
         else:
             room = room_from(source.umem, row.addr)
-            length = row.len = function(base + row.addr, row.len, room, context)
+            length = function(base + row.addr, row.len, room, context)
         if 0 < length <= room:
-            kept[0] = row[0]
+            kept[0] = Desc(row.addr, row.len if row.options else length, row.options)
             kept += 1
         else:
             source.drops.handler_dropped += length == 0

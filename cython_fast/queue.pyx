@@ -13,7 +13,7 @@ from pydrv._fast.bar cimport Ticker
 from pydrv._fast.cpu cimport dma_read_barrier, load_once
 from pydrv._fast.descriptors cimport (
     DONE, RX_LAST, TX_LAST, TX_MIN_LENGTH, TX_REPORT, DescriptorRing,
-    append, descriptor_at, nic_slot, pending, ring_doorbell, tx_command, vacant
+    append, claim_lines, descriptor_at, nic_slot, pending, ring_doorbell, tx_command, vacant
 )
 from pydrv._fast.driver cimport Driver
 from pydrv._fast.ring cimport (
@@ -53,6 +53,7 @@ cdef class QueuePair(Driver):
     cdef bint multi_buffer
     cdef uint64_t batch_stagger
     cdef uint64_t *shadow  # Each Rx slot's frame, because the NIC's answer overwrites it.
+    cdef uint32_t last_burst  # The best guess at how many packets the next harvest will find.
 
     # Tx needs no shadow: post() writes each address straight into the completion ring, up to
     # index `accepted`, and reap() publishes it there when the NIC has reported.
@@ -100,6 +101,7 @@ cdef class QueuePair(Driver):
         if self.ticker is not None:
             self.ticker.tick()
         harvest(self, self.rx_descriptors, budget)
+        ring_doorbell(self.rx_descriptors)  # The frames of dropped packets go straight back.
         if not pending(self.rx_descriptors) and not used(self.fill):
             self.count.fill_empty += 1
         return 0
@@ -152,7 +154,7 @@ cdef class QueuePair(Driver):
             produce_up_to(self.completion, self.accepted)
         nic = self.rx_descriptors
         if nic is not None:
-            harvest(self, nic, self.rx.size, doorbell=False)
+            harvest(self, nic, self.rx.size)
             frames = self.rx_frames()
             nic.posted = nic.finished = nic.announced = 0
             for addr in frames:
@@ -201,14 +203,16 @@ cdef inline void lend(QueuePair queue, DescriptorRing nic, uint64_t addr) noexce
     append(nic, queue.layout.iova + flatten(addr), 0)  # The zero clears the old DONE bit.
 
 
-cdef void harvest(QueuePair queue, DescriptorRing nic, uint32_t budget,
-                  bint doorbell=True) noexcept nogil:
+cdef void harvest(QueuePair queue, DescriptorRing nic, uint32_t budget) noexcept nogil:
     """Move packets that the NIC has received to the Rx ring.
 
     When that is full they stay where they are. The NIC then runs out of buffers and drops the
     excess itself, so overload costs no CPU time.
     """
     cdef uint32_t start = nic.finished, index, run, slot
+    if not pending(nic) or not load_once(&descriptor_at(nic, start).received.status) & DONE:
+        return
+    claim_lines(nic, start, min(queue.last_burst, budget, pending(nic)))
     while nic.finished - start < budget:
         if queue.vectorised:
             index, slot = produced(queue.rx), nic_slot(nic, nic.finished)
@@ -223,8 +227,7 @@ cdef void harvest(QueuePair queue, DescriptorRing nic, uint32_t budget,
                 continue
         if not harvest_one(queue, nic):
             break
-    if doorbell:
-        ring_doorbell(nic)  # For the frames of dropped packets.
+    queue.last_burst = nic.finished - start
 
 
 cdef bint harvest_one(QueuePair queue, DescriptorRing nic) noexcept nogil:
@@ -270,6 +273,7 @@ cdef void post(QueuePair queue, DescriptorRing nic) noexcept nogil:
     cdef uint32_t completions = queue.completion.size + consumed(queue.completion) - queue.accepted
     cdef uint32_t end = index + min(used(queue.tx), completions)
     queue.count.tx_empty += not used(queue.tx)
+    claim_lines(nic, nic.posted, min(end - index, vacant(nic)))
     while index != end:
         run = 0
         if queue.vectorised and not queue.discarding:
