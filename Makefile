@@ -6,8 +6,7 @@ export PATH := $(CURDIR)/.venv/bin:$(PATH)
 SHELL = /bin/bash
 
 BUILD_PACKAGES = gcc libc6-dev python3 python3-dev python3-venv
-TEST_PACKAGES = chromium debian-archive-keyring ethtool git iproute2 iputils-ping mmdebstrap \
-	tcpdump tshark
+TEST_PACKAGES = chromium dpdk-dev ethtool git iproute2 iputils-ping tcpdump tshark
 COMPILED = pyproject.toml setup.py $(wildcard cython_fast/*.pyx cython_fast/*.pxd cython_fast/*.h)
 # Tests that share a guest stay in one worker, so that it boots once.
 PYTEST = pytest --numprocesses auto --maxprocesses 4 --dist loadgroup
@@ -24,13 +23,14 @@ test: lint quick lab
 lint: .venv/installed-dev
 	ruff check .
 	ruff format --check .
-	cython-lint $(wildcard cython_fast/*.pyx cython_fast/*.pxd examples/*.pyx)
+	cython-lint $(wildcard cython_fast/*.pyx cython_fast/*.pxd examples/*.pyx tools/*/*.pyx)
 	mypy
 
 quick: .venv/installed-dev test-packages
 	$(PYTEST) -m "not lab and not slow"
 
-lab: .venv/installed test-packages
+lab: .venv/installed
+	@tools/install-packages debian-archive-keyring mmdebstrap
 	if [ "$$(uname -m)" = x86_64 ]; then pydrv lab build; fi
 
 # The instrumented package is imported first (-p), before pytest puts the checkout on the path.

@@ -160,7 +160,7 @@ def boot(image: Image, machine: Machine, folders: Sequence[Path]) -> Iterator[Gu
                 stderr=console,
                 pass_fds=[theirs.fileno()],
                 env={"TMPDIR": os.environ.get("TMPDIR", "/var/tmp")},
-                start_new_session=True,  # Ctrl-C is meant for the command, not for the machine
+                process_group=0,  # Ctrl-C is meant for the command, not for the machine
             )
         # The agent writes out the shared folders after each command, so the plug can be pulled.
         stack.callback(qemu.wait)
@@ -182,7 +182,7 @@ def _software_82599(scratch: Path) -> Iterator[list[Path]]:
             stdin=subprocess.PIPE,  # it ends when this closes, however we end
             stdout=subprocess.DEVNULL,
             stderr=faults,
-            start_new_session=True,
+            process_group=0,
         )
     with server:
         try:

@@ -17,6 +17,8 @@ MOST_CPUS = 64
 MEMORY = "3G"  # enough for some of it to lie above 4 GiB, where 32-bit addresses fail
 HUGEPAGES = 384
 KVM_PROBE_SECONDS = 10
+# Five-level paging, access checks, and the hints that make software copy a byte at a time.
+SLOW_TO_EMULATE = ("la57", "smap", "smep", "pku", "pks", "mpx", "erms", "fsrm", "fsrs", "fzrm")
 
 KERNEL_OPTIONS = (
     "console=ttyS0 quiet panic=-1 log_buf_len=4M "
@@ -95,7 +97,7 @@ def qemu_command(
 
 
 def _processor(image: Image, machine: Machine) -> list[str]:
-    emulated = ["-cpu", "max,la57=off"]  # a fifth level of page tables only slows emulation
+    emulated = ["-cpu", ",".join(["max", *(f"{feature}=off" for feature in SLOW_TO_EMULATE)])]
     if machine.icount:
         return ["-accel", "tcg", "-icount", "shift=0,sleep=off", "-smp", "1", *emulated]
     if kvm_works(image):
