@@ -1,0 +1,283 @@
+"""The software NIC's receive side: from the wire into descriptors.
+
+Silicon runs while its driver does not, and a model cannot. So a frame that finds no descriptor
+waits, and is dropped only once it is clear that the driver is not about to post one.
+"""
+
+from libc.stdint cimport uint8_t, uint32_t, uint64_t
+from libc.string cimport memcpy, memmove
+
+from pydrv._fast.cpu cimport monotonic
+from pydrv._fast.model_dma cimport dma_copy, translate
+from pydrv._fast.model_fifo cimport (
+    Fifo, Frame, bytes_of, copy_frame, footprint, front, pop, push
+)
+from pydrv._fast.model_filter cimport Steering, hash_frame, is_tagged, passes_filters, queue_for
+from pydrv._fast.model_offload cimport crc32
+from pydrv._fast.model_state cimport (
+    BAD_CRC, CRC, DESCRIPTOR_DONE, MAX_RSS_QUEUES, VLAN_TAG, Descriptor, Lane, Nic, Queue, after,
+    announce, big16, descriptor_at, distance, list_active, sample_tail, violate, waiting
+)
+
+
+cdef extern from "<pthread.h>" nogil:
+    size_t pthread_self()
+
+cdef extern from "cpu.h" nogil:
+    void store_release64 "store_release"(uint64_t *address, uint64_t value)
+
+
+cdef enum:
+    END_OF_PACKET = 1 << 1
+    VLAN_STRIPPED = 1 << 3
+    PATIENCE_TICKS = 16
+    SOURCE_BURST = 4096  # bounds a tick in which the filters refuse every frame
+
+# How long a receiver in another thread may be off the CPU before it loses frames.
+cdef double PATIENCE_SECONDS = 0.5
+
+
+cdef void fetch_descriptors(Nic *nic, Queue *queue) noexcept nogil:
+    """Read newly posted descriptors at once, as silicon may."""
+    cdef uint32_t slot = queue.tail
+    cdef Descriptor *descriptor
+    if not sample_tail(nic, queue):
+        return
+    queue.starved_ticks, queue.stuck = 0, False
+    if queue.idle:
+        queue.idle = False
+        list_active(nic)
+    while slot != queue.tail:
+        descriptor = descriptor_at(nic, queue, slot)
+        if not descriptor:
+            return
+        queue.prefetched[slot] = descriptor.address
+        slot = after(queue, slot)
+
+
+cdef inline void fill_descriptor(Nic *nic, Queue *queue, uint8_t *data, uint32_t length,
+                                 Steering steering, uint32_t status, uint32_t tag) noexcept nogil:
+    cdef Descriptor *descriptor = descriptor_at(nic, queue, queue.head)
+    if not descriptor:
+        return
+    cdef uint64_t iova = queue.prefetched[queue.head]
+    if descriptor.address != iova:
+        violate(nic, "descriptor-edited", queue, queue.head)
+    cdef uint8_t *buffer = translate(&nic.iommu, &queue.buffer_iotlb, iova, length, True)
+    if buffer:
+        copy_frame(buffer, data, length)
+    elif not dma_copy(&nic.iommu, iova, data, length, True):
+        violate(nic, "dma-fault", queue, iova)
+    descriptor.address = steering.kind | <uint64_t>steering.hash << 32
+    # One store, because Linux waits for the length and other drivers for the status.
+    store_release64(<uint64_t *>&descriptor.low, status | <uint64_t>(length | tag << 16) << 32)
+    queue.head = after(queue, queue.head)
+
+
+cdef bint write_chain(Nic *nic, Queue *queue, uint8_t *data, uint32_t length, Steering steering,
+                      uint32_t status) noexcept nogil:
+    """Write a frame that is edited on the way or takes several buffers, if there is room."""
+    cdef bint strip = queue.strip_vlan and is_tagged(data)
+    cdef uint32_t size = length + (CRC if queue.keep_crc else 0) - (VLAN_TAG if strip else 0)
+    cdef uint32_t tag = 0, crc
+    if <uint64_t>distance(queue, queue.head, queue.tail) * queue.buffer_size < size:
+        return False
+    if queue.keep_crc or strip:
+        data = <uint8_t *>memcpy(nic.rx_scratch, data, length)
+    if queue.keep_crc:
+        crc = crc32(data, length, 0xEDB88320U)
+        memcpy(data + length, &crc, CRC)
+    if strip:
+        tag, status = big16(data + 14), status | VLAN_STRIPPED
+        data = <uint8_t *>memmove(data + VLAN_TAG, data, 12)
+    while size > queue.buffer_size:
+        fill_descriptor(nic, queue, data, queue.buffer_size, steering, DESCRIPTOR_DONE, 0)
+        data, size = data + queue.buffer_size, size - queue.buffer_size
+    fill_descriptor(nic, queue, data, size, steering, status, tag)
+    return True
+
+
+cdef inline bint write_frame(Nic *nic, Queue *queue, Frame *frame,
+                             Steering steering) noexcept nogil:
+    cdef uint32_t status = DESCRIPTOR_DONE | END_OF_PACKET | frame.damage
+    if frame.damage & BAD_CRC:
+        status |= nic.settings.bad_frame_status
+    if queue.head == queue.tail or not queue.running:
+        return False
+    if not nic.settings.report_hash:
+        steering.hash = 0
+    if frame.length > queue.buffer_size or queue.keep_crc or queue.strip_vlan:
+        return write_chain(nic, queue, bytes_of(frame), frame.length, steering, status)
+    fill_descriptor(nic, queue, bytes_of(frame), frame.length, steering, status, 0)
+    return True
+
+
+cdef inline bint is_refused(Nic *nic, Frame *frame) noexcept nogil:
+    cdef uint32_t limit = nic.settings.frame_limit
+    if frame.damage & BAD_CRC and not nic.settings.bad_frame_status:
+        nic.totals.crc_errors += 1
+    elif not passes_filters(nic, bytes_of(frame)):
+        nic.totals.filtered += 1
+    elif frame.length > limit and (
+        frame.length > limit + nic.settings.tag_allowance or not is_tagged(bytes_of(frame))
+    ):
+        nic.totals.oversize += 1
+    else:
+        return False
+    return True
+
+
+cdef inline Queue *place(Nic *nic, Frame *frame, Fifo *parked, bint lossy) noexcept nogil:
+    """Deliver or drop one frame, or else return the queue that it has to wait for.
+
+    It may not overtake frames in `parked`.
+    """
+    if is_refused(nic, frame):
+        return NULL
+    cdef Steering steering = hash_frame(nic, bytes_of(frame), frame.length)
+    cdef Queue *queue = &nic.rx[queue_for(nic, steering)]
+    if parked and parked[queue.index].frames or queue.stopping and not lossy:
+        return queue
+    if frame.length > queue.frame_limit and queue.running:
+        nic.totals.oversize += 1
+        return NULL
+    if write_frame(nic, queue, frame, steering):
+        queue.totals.packets += 1
+        queue.totals.bytes += frame.length
+        nic.raised |= queue.vector
+    elif not lossy:
+        return queue
+    elif not queue.running or queue.stuck and queue.drop_enabled:
+        queue.totals.no_descriptor += 1
+    else:
+        queue.wanted = True
+        return queue
+    nic.totals.accepted += 1
+    nic.totals.accepted_bytes += frame.length
+    return NULL
+
+
+cdef void take_in(Nic *nic, Lane *lane, bint lossy) noexcept nogil:
+    cdef Fifo *fifo
+    cdef Frame *frame
+    cdef Queue *queue
+    cdef uint32_t index
+    for index in range(MAX_RSS_QUEUES if lane.parked_frames else 0):
+        fifo = &lane.parked[index]
+        while fifo.frames and not place(nic, front(fifo), NULL, lossy):
+            lane.parked_frames -= 1
+            lane.parked_bytes -= footprint(front(fifo).length)
+            pop(fifo)
+    while lane.arrivals.frames:
+        frame = front(&lane.arrivals)
+        queue = place(nic, frame, lane.parked, lossy)
+        if queue:
+            # Without DROP_EN, a starved queue blocks the packet buffer for all.
+            if nic.listeners < 2 or lossy and not queue.drop_enabled:
+                return
+            if not push(&lane.parked[queue.index], bytes_of(frame), frame.length, frame.damage):
+                return
+            lane.parked_frames += 1
+            lane.parked_bytes += footprint(frame.length)
+        pop(&lane.arrivals)
+
+
+cdef void take_from_source(Nic *nic) noexcept nogil:
+    cdef uint64_t burst = min(nic.source_left, <uint64_t>SOURCE_BURST), taken = 0
+    cdef size_t cursor = nic.source_cursor
+    cdef Frame *frame
+    while taken < burst:
+        frame = <Frame *>(nic.source.block + cursor)
+        if place(nic, frame, NULL, False):
+            break
+        taken += 1
+        cursor += footprint(frame.length)
+        if cursor == nic.source.tail:
+            cursor = 0
+    nic.source_cursor = cursor
+    nic.source_left -= taken
+
+
+cdef void receive(Nic *nic) noexcept nogil:
+    """Move waiting frames into as many descriptors as there are."""
+    cdef uint32_t index
+    cdef size_t buffered = waiting(&nic.buffer)
+    for index in range(nic.rx_count):
+        fetch_descriptors(nic, nic.active_rx[index])
+    if not (nic.settings.rx_enabled and nic.settings.dma):
+        return
+    if buffered:
+        take_in(nic, &nic.buffer, True)
+        if waiting(&nic.buffer) < buffered:
+            nic.full_since = 0
+    if nic.listeners and nic.settings.link and not nic.settings.loopback:
+        take_in(nic, &nic.wire, False)
+        if not nic.wire.arrivals.frames:
+            take_from_source(nic)
+    announce(nic)
+
+
+cdef void note_starvation(Nic *nic) noexcept nogil:
+    """After a tick by the driver: give up on queues whose tails have stopped moving."""
+    cdef Queue *queue
+    cdef uint32_t index
+    cdef bint alone = nic.listeners == 1 and nic.tx_count <= 1
+    nic.receiver_thread = pthread_self()
+    for index in range(nic.rx_count):
+        queue = nic.active_rx[index]
+        if not queue.wanted:
+            continue
+        queue.wanted = False
+        queue.starved_ticks += 1
+        if queue.starved_ticks == 1:
+            queue.starved_since = monotonic()
+        elif queue.starved_ticks > PATIENCE_TICKS:
+            # With several queues, the ticks may all have come from other queues' threads.
+            if alone or monotonic() - queue.starved_since > PATIENCE_SECONDS:
+                queue.stuck = True
+
+
+cdef void stop_waiting(Nic *nic) noexcept nogil:
+    """Drop the frames of every queue that its driver has left without descriptors."""
+    cdef uint32_t index
+    cdef bint gave_up = False
+    for index in range(nic.rx_count):
+        if nic.active_rx[index].starved_ticks and not nic.active_rx[index].stuck:
+            nic.active_rx[index].stuck = gave_up = True
+    if gave_up:
+        receive(nic)
+
+
+cdef void receive_or_drop(Nic *nic) noexcept nogil:
+    """What silicon does: a frame lands now or not at all."""
+    cdef uint32_t index
+    for index in range(nic.rx_count):
+        fetch_descriptors(nic, nic.active_rx[index])
+        nic.active_rx[index].stuck = True
+    receive(nic)
+
+
+cdef bint is_receiver_thread(Nic *nic) noexcept nogil:
+    return nic.receiver_thread == pthread_self()
+
+
+cdef bint asks_for_pause(Nic *nic) noexcept nogil:
+    """With a full packet buffer: whether another thread can be expected to empty it."""
+    if is_receiver_thread(nic):
+        return False
+    if not nic.full_since:
+        nic.full_since = monotonic()
+    return monotonic() - nic.full_since < PATIENCE_SECONDS
+
+
+cdef void arrive(Nic *nic, const uint8_t *data, uint32_t length, uint32_t damage) noexcept nogil:
+    """A frame comes off the cable into the packet buffer."""
+    if not nic.settings.rx_enabled:
+        return
+    if waiting(&nic.buffer) >= nic.buffer_limit:
+        stop_waiting(nic)
+    if waiting(&nic.buffer) >= nic.buffer_limit or not push(
+        &nic.buffer.arrivals, data, length, damage
+    ):
+        nic.totals.missed += 1
+    nic.busy = True

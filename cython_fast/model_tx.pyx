@@ -1,0 +1,215 @@
+"""The software NIC's transmit side: from descriptors onto the wire."""
+
+from libc.stdint cimport int64_t, uint8_t, uint32_t, uint64_t
+from libc.string cimport memcpy
+from posix.time cimport CLOCK_REALTIME, clock_gettime, timespec
+
+from pydrv._fast.cpu cimport store_release
+from pydrv._fast.model_dma cimport dma_copy, translate
+from pydrv._fast.model_fifo cimport MIN_FRAME, Frame, push
+from pydrv._fast.model_offload cimport (
+    INSERT_IP_CHECKSUM, INSERT_L4_CHECKSUM, count_segments, cut_segment, insert_checksums,
+    insert_tag
+)
+from pydrv._fast.model_rx cimport arrive, asks_for_pause
+from pydrv._fast.model_state cimport (
+    DESCRIPTOR_DONE, MAX_TSO_PACKET, MAX_WIRE_FRAME, VLAN_TAG, Context, Descriptor, Nic, Queue,
+    after, announce, descriptor_at, distance, sample_tail, violate, waiting
+)
+
+
+cdef enum:  # in a descriptor's third word
+    LENGTH = 0xFFFF
+    END_OF_PACKET = 1 << 24
+    INSERT_CRC = 1 << 25
+    REPORT_STATUS = 1 << 27
+    INSERT_TAG = 1 << 30
+    TYPE = 1 << 29 | 0xF << 20
+    CONTEXT = 1 << 29 | 2 << 20
+    DATA = 1 << 29 | 3 << 20
+
+cdef enum:
+    SEGMENT_BIT = 31
+    PAYLOAD_SHIFT = 14
+    CHECKSUMS = INSERT_IP_CHECKSUM | INSERT_L4_CHECKSUM
+    MIN_LENGTH = 17
+
+
+cdef inline void emit(Nic *nic, Queue *queue, const uint8_t *data, uint32_t length) noexcept nogil:
+    cdef uint32_t padded = max(length, <uint32_t>MIN_FRAME)
+    cdef Frame *copy = NULL
+    nic.totals.sent += 1
+    nic.totals.sent_bytes += padded
+    queue.totals.packets += 1
+    queue.totals.bytes += padded
+    if nic.settings.loopback:
+        arrive(nic, data, length, 0)
+        return
+    if nic.peer and nic.peer.settings.link and not nic.peer.settings.loopback:
+        arrive(nic.peer, data, length, 0)
+    if nic.sent_limit:
+        if nic.sent.tail < nic.sent_limit:
+            copy = push(&nic.sent, data, length, 0)
+        if copy:
+            copy.time = nic.time
+        else:
+            nic.totals.unrecorded += 1
+
+
+cdef void emit_with_offloads(Nic *nic, Queue *queue, Descriptor first,
+                             uint32_t length) noexcept nogil:
+    """Send the packet that has been gathered in tx_scratch."""
+    cdef Context *context = &queue.contexts[first.high >> 4 & 1]
+    cdef bint segmented = first.low >> SEGMENT_BIT
+    cdef uint32_t segments = count_segments(length, context) if segmented else 1
+    cdef uint32_t number, size = length
+    cdef uint8_t *frame = nic.segment + VLAN_TAG
+    if not segments:
+        violate(nic, "tx-context", queue, queue.head)
+    for number in range(segments):
+        if segmented:
+            size = cut_segment(frame, nic.tx_scratch, length, context, number)
+        else:
+            memcpy(frame, nic.tx_scratch, length)
+        if not insert_checksums(frame, size, context, first.high):
+            violate(nic, "tx-context", queue, queue.head)
+        if first.low & INSERT_TAG:
+            emit(nic, queue, insert_tag(frame, context), size + VLAN_TAG)
+        else:
+            emit(nic, queue, frame, size)
+
+
+cdef bint may_send(Nic *nic, Queue *queue, Descriptor first, uint32_t length,
+                   uint32_t pieces) noexcept nogil:
+    """Check a whole packet against the rules."""
+    if first.low >> SEGMENT_BIT:
+        return True
+    if length > MAX_WIRE_FRAME:
+        violate(nic, "tx-too-long", queue, length)
+        return False
+    if length < MIN_LENGTH:
+        violate(nic, "tx-too-short", queue, length)
+    if length < MIN_FRAME and not nic.settings.pad_short:
+        violate(nic, "tx-padding", queue, length)
+    if first.high >> PAYLOAD_SHIFT != length:
+        violate(nic, "tx-payload-length", queue, first.high >> PAYLOAD_SHIFT)
+    if not first.low & INSERT_CRC:
+        violate(nic, "tx-crc", queue, queue.head)
+    if pieces > nic.settings.max_tx_descriptors:
+        violate(nic, "tx-too-many-descriptors", queue, pieces)
+    return True
+
+
+cdef inline void complete(Nic *nic, Queue *queue, Descriptor *descriptor) noexcept nogil:
+    """Step past the descriptor at the head."""
+    if descriptor.low & REPORT_STATUS and not queue.write_back_batch:
+        store_release(&descriptor.high, DESCRIPTOR_DONE)
+        nic.raised |= queue.vector
+    queue.head = after(queue, queue.head)
+
+
+cdef bint send_gathered(Nic *nic, Queue *queue, Descriptor first) noexcept nogil:
+    """Send the packet at the head, whatever its shape. False if the queue cannot go on."""
+    cdef Descriptor *descriptor
+    cdef uint32_t slot = queue.head, length = 0, pieces = 0, size
+    cdef bint intact = True
+    while True:
+        descriptor = descriptor_at(nic, queue, slot)
+        if not descriptor:
+            return False
+        slot, pieces, size = after(queue, slot), pieces + 1, descriptor.low & LENGTH
+        if descriptor.low & TYPE != DATA:
+            violate(nic, "tx-descriptor-type", queue, descriptor.low)
+            queue.running = False
+            return False
+        if length + size > MAX_TSO_PACKET:
+            violate(nic, "tx-too-long", queue, length + size)
+            intact = False
+        elif dma_copy(&nic.iommu, descriptor.address, nic.tx_scratch + length, size, False):
+            length += size
+        else:
+            violate(nic, "dma-fault", queue, descriptor.address)
+            intact = False
+        if descriptor.low & END_OF_PACKET:
+            break
+        if descriptor.low & REPORT_STATUS:
+            violate(nic, "tx-report-inside-packet", queue, descriptor.low)
+        if slot == queue.tail:
+            violate(nic, "tx-partial-packet", queue, slot)
+            return False
+    if intact and may_send(nic, queue, first, length, pieces):
+        emit_with_offloads(nic, queue, first, length)
+    while queue.head != slot:
+        complete(nic, queue, descriptor_at(nic, queue, queue.head))
+    return True
+
+
+cdef inline bint send_next(Nic *nic, Queue *queue) noexcept nogil:
+    cdef Descriptor *descriptor = descriptor_at(nic, queue, queue.head)
+    if not descriptor:
+        return False
+    cdef Descriptor first = descriptor[0]
+    cdef uint32_t length = first.low & LENGTH
+    cdef uint32_t command = first.low & ~<uint32_t>(LENGTH | REPORT_STATUS)
+    cdef uint8_t *data = NULL
+    # Most packets are one flawless descriptor, and leave straight from their buffer.
+    if (command == DATA | END_OF_PACKET | INSERT_CRC and first.high == length << PAYLOAD_SHIFT
+            and MIN_FRAME <= length <= MAX_WIRE_FRAME):
+        data = translate(&nic.iommu, &queue.buffer_iotlb, first.address, length, False)
+    if data:
+        emit(nic, queue, data, length)
+    elif command & TYPE == CONTEXT:
+        queue.contexts[first.high >> 4 & 1] = Context(
+            <uint32_t>first.address, first.low, first.high
+        )
+    else:
+        return send_gathered(nic, queue, first)
+    complete(nic, queue, descriptor)
+    return True
+
+
+cdef void write_back_in_batches(Nic *nic, Queue *queue) noexcept nogil:
+    """With WTHRESH set, RS is ignored, and only an interrupt flushes a partial batch."""
+    cdef uint32_t count = distance(queue, queue.unreported, queue.head), _index
+    cdef Descriptor *descriptor
+    if not queue.vector:
+        count -= count % queue.write_back_batch
+    for _index in range(count):
+        descriptor = descriptor_at(nic, queue, queue.unreported)
+        if not descriptor:
+            return
+        store_release(&descriptor.high, DESCRIPTOR_DONE)
+        queue.unreported = after(queue, queue.unreported)
+        nic.raised |= queue.vector
+
+
+cdef inline bint is_paused(Nic *nic) noexcept nogil:
+    if nic.flow_control and nic.peer and waiting(&nic.peer.buffer) >= nic.peer.buffer_limit:
+        nic.paused = not nic.settings.loopback and asks_for_pause(nic.peer)
+    return nic.paused
+
+
+cdef void transmit(Nic *nic) noexcept nogil:
+    """Send everything up to each queue's tail. Without a link, nothing completes."""
+    cdef bint can_send = nic.settings.link or nic.settings.loopback
+    cdef uint64_t allowance
+    cdef uint32_t index
+    cdef Queue *queue
+    cdef timespec now
+    if nic.stamp_sent:
+        clock_gettime(CLOCK_REALTIME, &now)
+        nic.time = <int64_t>now.tv_sec * 1000000000 + now.tv_nsec
+    nic.paused = False
+    for index in range(nic.tx_count):
+        queue = nic.active_tx[index]
+        sample_tail(nic, queue)
+        if not (queue.running and can_send and nic.settings.tx_enabled and nic.settings.dma):
+            continue
+        allowance = nic.tx_per_tick
+        while allowance and queue.head != queue.tail:
+            if is_paused(nic) or not send_next(nic, queue):
+                break
+            allowance -= 1
+        if queue.write_back_batch:
+            write_back_in_batches(nic, queue)
+    announce(nic)

@@ -1,0 +1,208 @@
+"""Built-in copper PHYs, reached over MDIO. Each starts powered down, as Linux leaves it."""
+
+from collections.abc import Callable
+
+from pydrv.sim.core import Core
+from pydrv.sim.link import Medium
+from pydrv.sim.semaphore import Semaphore
+
+MDIO_TIME = 30e-6
+RESET, LOOPBACK, NEGOTIATE, POWER_DOWN, RESTART = 1 << 15, 1 << 14, 1 << 12, 1 << 11, 1 << 9
+NO_ANSWER = 0xFFFF
+
+Address = tuple[int, int]  # a device within the PHY or a page, and a register
+
+
+class CopperPhy(Medium):
+    """What it advertises counts from the next restart of negotiation."""
+
+    power: Address
+    negotiation: Address
+    advertisements: dict[int, tuple[Address, int]]
+
+    def __init__(self, core: Core, changed: Callable[[], None], semaphore: Semaphore) -> None:
+        super().__init__(core, changed)
+        self.semaphore = semaphore
+        self.busy = False
+        self.registers = self.defaults()
+        self.registers[self.power] = self.registers.get(self.power, 0) | POWER_DOWN
+        self.advertised: list[int] = []
+
+    def defaults(self) -> dict[Address, int]:
+        registers = {self.negotiation: NEGOTIATE}
+        for speed, (address, bits) in self.advertisements.items():
+            if speed not in (2500, 5000):
+                registers[address] = registers.get(address, 0) | bits
+        return registers
+
+    def reset(self, *, link_too: bool) -> None:
+        self.busy = False
+
+    def firmware_speeds(self) -> tuple[int, ...]:
+        return self.core.chip.speeds
+
+    def offered_speeds(self) -> list[int]:
+        return [] if self.registers[self.power] & POWER_DOWN else self.advertised
+
+    def begin_command(self, finish: Callable[[], None]) -> None:
+        def done() -> None:
+            self.busy = False
+            finish()
+
+        self.semaphore.require(self.semaphore.phy, "MDIO")
+        self.core.require(not self.busy, "mdio-busy", "a second command")
+        self.busy = True
+        self.core.takes(MDIO_TIME, done)
+
+    def store(self, address: Address, value: int) -> None:
+        before = self.registers.get(address, 0)
+        is_control = address in (self.power, self.negotiation)
+        if is_control and (value & RESET or value & ~before & POWER_DOWN):
+            self.forbid_under_veto("the PHY reset or powered down")
+        self.registers[address] = value & ~(RESET | RESTART) if is_control else value
+        woken = address == self.power and before & ~value & POWER_DOWN
+        if woken or (is_control and value & (RESET | RESTART)):
+            self.negotiate()
+        self.review()
+
+    def negotiate(self) -> None:
+        self.advertised = [
+            speed
+            for speed, (address, bits) in self.advertisements.items()
+            if self.registers.get(address, 0) & bits and speed in self.core.chip.speeds
+        ]
+        self.review(restart=True)
+
+
+class TenGigabitPhy(CopperPhy):
+    """The X540's and X550's, in IEEE 802.3 clause 45 (ixgbe_read_phy_reg_mdi)."""
+
+    MSCA, MSRWD, MACC = 0x425C, 0x4260, 0x4330
+    BUSY = 1 << 30
+    SET_ADDRESS, WRITE = 0, 1
+
+    def __init__(self, core: Core, changed: Callable[[], None], semaphore: Semaphore) -> None:
+        self.power, self.negotiation = (0x1E, 0), (7, 0)
+        self.advertisements = {
+            100: ((7, 0x10), 1 << 8),
+            1000: ((7, 0xC400), 1 << 15),
+            2500: ((7, 0xC400), 1 << 10),
+            5000: ((7, 0xC400), 1 << 11),
+            10000: ((7, 0x20), 1 << 12),
+        }
+        super().__init__(core, changed, semaphore)
+        self.registers |= {(1, 2): 0x0154, (1, 3): 0x0200 if core.chip.name == "x540" else 0x0220}
+        self.selected: dict[int, int] = {}
+        core.hook(self.MSCA, write=self._write_command)
+
+    @property
+    def forced_up(self) -> bool:
+        return self.core.bit(self.MACC, 0)
+
+    def _write_command(self, offset: int, value: int) -> None:
+        self.core[offset] = value
+        if value & self.BUSY:
+            self.begin_command(lambda: self._finish(value))
+
+    def _finish(self, command: int) -> None:
+        core = self.core
+        core[self.MSCA] = command & ~self.BUSY
+        device, operation = command >> 16 & 31, command >> 26 & 3
+        address = device, self.selected.get(device, 0)
+        answer = NO_ANSWER
+        if command >> 21 & 31 != core.port:
+            pass
+        elif operation == self.SET_ADDRESS:
+            self.selected[device] = command & 0xFFFF
+        elif operation == self.WRITE:
+            self.store(address, core[self.MSRWD] & 0xFFFF)
+        else:
+            answer = self.registers.get(address, 0)
+        core[self.MSRWD] = answer << 16 | core[self.MSRWD] & 0xFFFF
+
+
+class GigabitPhy(CopperPhy):
+    """The igb family's, in IEEE 802.3 clause 22 (igb_read_phy_reg_mdic)."""
+
+    CTRL, MDIC, PHPM = 0x0000, 0x0020, 0x0E14
+    SET_LINK_UP = 6
+    READY, ERROR, WRITE = 1 << 28, 1 << 30, 1
+    LOW_POWER_LINK_UP, DISCONNECT = 1 << 1, 1 << 5  # in PHPM; the first also in IGP_POWER
+    STATUS, STATUS_1000, IGP_POWER, PAGE, PLL = (0, 1), (0, 10), (0, 0x19), 22, (0xFC, 14)
+
+    def __init__(self, core: Core, changed: Callable[[], None], semaphore: Semaphore) -> None:
+        self.power = self.negotiation = (0, 0)
+        self.advertisements = {10: ((0, 4), 0x060), 100: ((0, 4), 0x180), 1000: ((0, 9), 0x300)}
+        self.is_igp = core.chip.name == "82576"
+        super().__init__(core, changed, semaphore)
+        self.page = 0
+        self.lost_link = True
+        self.phpm = 0 if self.is_igp else self.LOW_POWER_LINK_UP | self.DISCONNECT
+        core.hook(self.MDIC, write=self._write_command)
+        core.hook(self.PHPM, lambda _: self.phpm, self._write_phpm)
+
+    def defaults(self) -> dict[Address, int]:
+        ids = {"82576": 0x02A8_0390, "82580": 0x0154_03A0, "i350": 0x0154_03B0}
+        identity = ids.get(self.core.chip.name, 0x0141_0C00)
+        registers = super().defaults() | {(0, 2): identity >> 16, (0, 3): identity & 0xFFFF}
+        return registers | {self.IGP_POWER: self.LOW_POWER_LINK_UP if self.is_igp else 0}
+
+    def hard_reset(self) -> None:
+        """CTRL.PHY_RST. It does not power the PHY up."""
+        self.semaphore.require(self.semaphore.phy, "a PHY reset")
+        self.forbid_under_veto("the PHY reset")
+        asleep = self.registers[self.power] & POWER_DOWN
+        self.registers, self.page = self.defaults(), 0
+        self.registers[self.power] |= asleep
+        self.negotiate()
+
+    @property
+    def looped(self) -> bool:
+        return self.registers[self.power] & (LOOPBACK | POWER_DOWN) == LOOPBACK
+
+    @property
+    def prefers_slowest(self) -> bool:
+        setting = self.registers[self.IGP_POWER] if self.is_igp else self.phpm
+        return bool(setting & self.LOW_POWER_LINK_UP) and not self.core.faults.firmware_veto
+
+    def offered_speeds(self) -> list[int]:
+        blocked = self.looped or self.phpm & self.DISCONNECT or self.core.faults.dead_pll
+        heard = self.core.bit(self.CTRL, self.SET_LINK_UP)
+        return super().offered_speeds() if heard and not blocked else []
+
+    def review(self, *, restart: bool = False) -> None:
+        super().review(restart=restart)
+        self.lost_link |= restart or not self.speed
+
+    def _write_phpm(self, _: int, value: int) -> None:
+        self.phpm = value
+        self.review()
+
+    def _write_command(self, offset: int, value: int) -> None:
+        self.core[offset] = value & ~(self.READY | self.ERROR)
+        self.begin_command(lambda: self._finish(value & ~(self.READY | self.ERROR)))
+
+    def _finish(self, command: int) -> None:
+        register, data = command >> 16 & 31, command & 0xFFFF
+        if command >> 21 & 31 != 1:
+            command |= self.ERROR
+        elif command >> 26 & 3 != self.WRITE:
+            command = command & ~0xFFFF | self._load((self.page, register))
+        elif register == self.PAGE and self.core.chip.name in ("i210", "i211"):
+            self.page = data
+        else:
+            was_looped = self.looped
+            self.store((self.page, register), data)
+            if self.looped != was_looped:
+                self._changed()
+        self.core[self.MDIC] = command | self.READY
+
+    def _load(self, address: Address) -> int:
+        if address == self.STATUS:  # It remembers a loss until it is read.
+            lost, self.lost_link = self.lost_link, not self.speed
+            return 0x7949 | (0 if lost else 0x04) | (0x20 if self.speed else 0)
+        if address == self.STATUS_1000:
+            return 0x3C00 if self.speed == 1000 else 0
+        if address == self.PLL:
+            return 0xFF if self.core.faults.dead_pll else 0
+        return self.registers.get(address, 0)

@@ -1,0 +1,287 @@
+"""A software NIC as a `pydrv.device.Device`."""
+
+import itertools
+import os
+import threading
+from contextlib import ExitStack
+from dataclasses import dataclass
+
+from pydrv._fast.bar import Bar, Ticker
+from pydrv._fast.memory import Memory
+from pydrv.errors import ClosedError, UsageError
+from pydrv.sim.chips import find_chip
+from pydrv.sim.config import BUS_MASTER, COMMAND, INTEL
+from pydrv.sim.core import ALL_ONES, BAR_SIZE, Core
+from pydrv.sim.files import Path, RxFile, TxFile, check_distinct
+from pydrv.sim.igb import Igb
+from pydrv.sim.ixgbe import Ixgbe
+from pydrv.sim.mac import Mac
+from pydrv.sim.sfp import Cage
+
+SENT_LIMIT = 64 << 20  # bytes kept for drain()
+FIRST_IOVA = 1 << 32  # so that a driver that forgets the high half of an address is caught
+IOVA_ALIGNMENT = 2 << 20
+
+_serial_numbers = itertools.count(1)
+
+
+def build_mac(
+    chip: str, name: str, *, port: int = 0, module: str = "passive", strict: bool = True
+) -> Mac:
+    """A port with an address of its own."""
+    found = find_chip(chip)
+    if port not in range(4 if found.name in ("82580", "i350") else 2):
+        raise UsageError(f"the {found.name} has no port {port!r}: use 0 or 1")
+    core = Core(found, name, port, strict=strict)
+    address = b"\x02\x70\x79" + (next(_serial_numbers) % (1 << 24)).to_bytes(3)
+    return Ixgbe(core, address, module) if found.family == "ixgbe" else Igb(core, address)
+
+
+class TrappingBar(Bar):
+    """Hands each access to the model. A plain store into `memory` is not trapped."""
+
+    def __init__(self, mac: Mac) -> None:
+        super().__init__(mac.core.memory)
+        self.mac: Mac | None = mac
+        self.lock = threading.RLock()
+
+    def read32(self, offset: int) -> int:
+        if offset % 4 or not 0 <= offset < BAR_SIZE:
+            return super().read32(offset)  # which refuses it
+        with self.lock:
+            return self.mac.read(offset) if self.mac else ALL_ONES
+
+    def write32(self, offset: int, value: int) -> None:
+        if offset % 4 or not 0 <= offset < BAR_SIZE or not 0 <= value <= ALL_ONES:
+            super().write32(offset, value)  # which refuses it
+        with self.lock:
+            if self.mac:
+                self.mac.write(int(offset), int(value))
+
+
+@dataclass
+class _Mapping:
+    iova: int
+    users: int = 1
+
+
+class SoftwareNic:
+    """One port of a simulated `chip`, in the state in which the kernel's driver leaves a card.
+
+    The capture `rx` arrives on its wire, and what it sends is written to `tx`. `module` is what
+    an 82599 has in its cage, and `port` is which of the chip's ports this is.
+    """
+
+    vendor_id = INTEL
+    numa_node: int | None = None
+    simulated = True
+
+    def __init__(
+        self,
+        chip: str,
+        *,
+        name: str | None = None,
+        rx: Path | None = None,
+        tx: Path | None = None,
+        module: str = "passive",
+        port: int = 0,
+    ) -> None:
+        self.name = name or f"sim:{find_chip(chip).name}"
+        self.mac = build_mac(chip, self.name, port=port, module=module)
+        self.core = core = self.mac.core
+        self.engine = core.engine
+        self.faults = core.faults
+        self.violations = core.violations
+        self.device_id = core.chip.device_id
+        self._bar = TrappingBar(self.mac)
+        self._lock = self._bar.lock
+        self.bar: Bar = self._bar
+        self.ticker: Ticker | None = core.engine
+        self.closed = False
+        self.peer: SoftwareNic | None = None
+        self.reported_unrecorded = 0
+        self._mappings: dict[Memory, _Mapping] = {}
+        self._next_iova = FIRST_IOVA
+        self.faults.on_change = self._apply_faults
+        self.engine.record(SENT_LIMIT)
+        check_distinct(rx, tx)
+        with ExitStack() as self._files:
+            self.rx_file = self.tx_file = None
+            if rx is not None:
+                self.rx_file = RxFile(rx, self.engine)
+                self._files.callback(self.rx_file.close)
+            if tx is not None:
+                self.tx_file = TxFile(tx, self.engine)
+                self._files.callback(self.tx_file.close)
+            self._files = self._files.pop_all()
+
+    def __repr__(self) -> str:
+        return f"<SoftwareNic {self.name}{', closed' if self.closed else ''}>"
+
+    def __enter__(self) -> "SoftwareNic":
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def check_open(self) -> None:
+        if self.closed:
+            raise ClosedError(f"{self.name} is closed: open it again")
+
+    def read_config(self, offset: int, size: int) -> int:
+        self.check_open()
+        value = self.mac.config.read(offset, size)
+        return (1 << 8 * size) - 1 if self.faults.removed else value
+
+    def write_config(self, offset: int, size: int, value: int) -> None:
+        with self._lock:
+            self.check_open()
+            self.mac.config.write(offset, size, value)
+
+    def set_bus_master(self, enabled: bool) -> None:
+        command = self.mac.config.read(COMMAND, 2) & ~BUS_MASTER
+        self.write_config(COMMAND, 2, command | (BUS_MASTER if enabled else 0))
+
+    def map(self, memory: Memory) -> int:
+        with self._lock:
+            self.check_open()
+            if mapping := self._mappings.get(memory):
+                mapping.users += 1
+                return mapping.iova
+            # No address is used twice and a gap follows each mapping, so stray DMA faults.
+            iova = self._next_iova
+            self._next_iova += (memory.size // IOVA_ALIGNMENT + 2) * IOVA_ALIGNMENT
+            self._mappings[memory] = _Mapping(iova)
+            self.engine.map(iova, memory.size, memory.address, True)
+            return iova
+
+    def unmap(self, memory: Memory) -> None:
+        with self._lock:
+            if self.closed:
+                return
+            if not (mapping := self._mappings.get(memory)):
+                raise UsageError(f"that memory is not mapped for {self.name}: unmap it only once")
+            if mapping.users > 1:
+                mapping.users -= 1
+                return
+            span = mapping.iova, mapping.iova + memory.size - 1
+            if self.mac.can_reach_memory:
+                user = self.mac.rx.user_of(*span) or self.mac.tx.user_of(*span)
+                self.core.require(not user, "unmap-in-use", f"{user} can still reach it")
+            self.engine.unmap(*span)
+            del self._mappings[memory]
+
+    def enable_interrupts(self, vectors: int) -> list[int]:
+        with self._lock:
+            self.check_open()
+            if not 0 < vectors <= self.core.chip.vectors:
+                raise UsageError(f"{self.name} has 1 to {self.core.chip.vectors} MSI-X vectors")
+            interrupts = self.mac.interrupts
+            for vector in set(range(vectors)) - set(interrupts.eventfds):
+                interrupts.connect(vector, os.eventfd(0, os.EFD_NONBLOCK | os.EFD_CLOEXEC))
+            return [interrupts.eventfds[vector] for vector in range(vectors)]
+
+    def release_requested(self) -> bool:
+        return self.faults.release_requested
+
+    def reset(self) -> None:
+        with self._lock:
+            self.check_open()
+            self.mac.reset_function()
+
+    def now(self) -> float:
+        return self.core.clock.now
+
+    def sleep(self, seconds: float) -> None:
+        """Takes no real time. The NIC runs meanwhile."""
+        self._run()
+        with self._lock:
+            self.core.clock.advance(max(seconds, 0))
+        self._run()
+
+    def _run(self) -> None:
+        if not self.closed and not self.manual:
+            self.engine.run()
+
+    def close(self) -> None:
+        with self._lock:
+            if self.closed:
+                return
+            self.set_bus_master(False)
+            self.closed = True
+            self.mac.rx.reset()
+            self.mac.tx.reset()
+            self.engine.unmap(0, (1 << 64) - 1)
+            self._mappings.clear()
+            self.mac.interrupts.disconnect_all()
+            self._bar.mac = None
+            self.core.close()
+            if self.peer:
+                self.peer.peer = None
+            self.peer = None
+        self._files.close()
+
+    # What only a software NIC can do
+
+    def _apply_faults(self) -> None:
+        with self._lock:
+            self.mac.apply_faults()
+        self.engine.wake()
+
+    def insert_module(self, module: str) -> None:
+        """Swap what an 82599 has in its cage."""
+        if not isinstance(self.mac.medium, Cage):
+            raise UsageError(f"{self.name} has a copper port: only the 82599 takes modules")
+        with self._lock:
+            self.mac.medium.insert(module)
+
+    def step(self) -> None:
+        """One tick, even in manual mode."""
+        self.engine.run(by_driver=True)
+
+    @property
+    def manual(self) -> bool:
+        """While set, the NIC moves no packet except in step()."""
+        return self.engine.manual
+
+    @manual.setter
+    def manual(self, value: bool) -> None:
+        self.engine.manual = value
+
+    @property
+    def timed(self) -> bool:
+        """While set, the time spent in ticks that have work adds up in `tick_seconds`."""
+        return self.engine.timed
+
+    @timed.setter
+    def timed(self, value: bool) -> None:
+        self.engine.timed = value
+
+    @property
+    def tick_seconds(self) -> float:
+        return self.engine.tick_seconds
+
+    @property
+    def sent_frames(self) -> int:
+        return self.engine.totals()["sent"]
+
+    @property
+    def sent_bytes(self) -> int:
+        """With padding and without CRCs."""
+        return self.engine.totals()["sent_bytes"]
+
+    @property
+    def waiting(self) -> int:
+        """Frames that have yet to reach a descriptor, the unread part of an rx= file aside."""
+        return sum(self.engine.waiting)
+
+    @property
+    def rx_file_done(self) -> bool | None:
+        """Whether all of the rx= file has reached descriptors; None without one."""
+        if self.rx_file is None:
+            return None
+        return self.rx_file.exhausted and not self.engine.waiting[0]
+
+    @property
+    def warnings(self) -> list[str]:
+        return self.rx_file.warnings if self.rx_file else []

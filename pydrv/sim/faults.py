@@ -1,0 +1,43 @@
+"""What can be made to go wrong."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+
+@dataclass(slots=True)
+class Faults:
+    """Assign to a field at any time; it takes effect at once."""
+
+    on_change: Callable[[], None] | None = field(default=None, repr=False, compare=False)
+
+    # The link
+    unplugged: bool = False
+    link_delay: float = 0.0  # seconds from a link being possible to its being up
+    link_after_resets: int = 0  # no link until the NIC has been reset this many times in all
+    link_disabled_in_nvm: bool = False  # 82599: each reset sets AUTOC2's link-disable bits
+    partner_speed: int | None = None  # the one speed, in Mbit/s, that the far end accepts
+    dead_pll: bool = False  # I211: the PHY's clock does not start
+
+    # Traffic
+    tx_per_tick: int | None = None  # a slow wire: the frames that each queue sends in a tick
+    tx_frozen: bool = False  # nothing is sent
+    tx_hung: bool = False  # the same, but a reset cures it
+    packet_buffer: int = 8192  # frames from the cable that can wait for a tick
+
+    # Stopping
+    stuck_queues: bool = False  # a queue stays enabled until a reset
+    master_stuck: bool = False  # a master disable never completes
+
+    # Firmware
+    firmware_veto: bool = False  # a management controller keeps the link up and forbids changes
+    firmware_holds_semaphore: bool = False
+
+    # The device
+    removed: bool = False  # registers read as all ones, and DMA has stopped
+    fail_after: int | None = None  # it is removed after this many register accesses in all
+    release_requested: bool = False  # somebody is waiting to unbind it
+
+    def __setattr__(self, name: str, value: object) -> None:
+        object.__setattr__(self, name, value)
+        if self.on_change:
+            self.on_change()

@@ -1,0 +1,102 @@
+"""Capture files at the far end of a software NIC's wire. Both kinds stream."""
+
+import atexit
+import os
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+
+from pydrv._fast.model import Engine
+from pydrv.captures import Block, Reader, Writer
+from pydrv.errors import UsageError
+
+Path = str | os.PathLike[str]
+
+
+def take_sent(engine: Engine) -> Block:
+    data, offsets, lengths, times = engine.take_sent()
+    return Block(data, offsets, lengths, lengths, times)
+
+
+def check_distinct(rx: Path | None, tx: Path | None) -> None:
+    """Writing a file that any software NIC has open would destroy it."""
+    if tx is None or not os.path.isfile(tx):
+        return
+    if rx is not None and os.path.exists(rx) and os.path.samefile(rx, tx):
+        raise UsageError(f"rx= and tx= both name {os.fspath(tx)}: write to another file")
+
+
+class RxFile:
+    """Puts a capture on the wire, a block at a time as the data plane asks for it."""
+
+    def __init__(self, path: Path, engine: Engine) -> None:
+        self.exhausted = False
+        self._engine = engine
+        self._snapped = 0
+        self._reading = threading.Lock()
+        with ExitStack() as undo:
+            self._reader = undo.enter_context(Reader(path))
+            engine.feed = self._feed
+            undo.callback(self.close)
+            self._feed()
+            undo.pop_all()
+
+    def _feed(self) -> bool:
+        with self._reading:  # Any queue's thread may ask.
+            if self._engine.feed is None:
+                return False
+            block = next(self._reader, None)
+            if block is None:
+                self.exhausted, self._engine.feed = True, None
+                return False
+            whole = block.lengths >= block.original_lengths
+            self._snapped += len(block) - int(whole.sum())
+            self._engine.inject(block[whole])
+            return True
+
+    @property
+    def warnings(self) -> list[str]:
+        snapped = (
+            f"{self._snapped:,} packets of {self._reader.name} were cut by a snap length, "
+            "and are left out"
+        )
+        return [text for text in (self._reader.warning, snapped if self._snapped else "") if text]
+
+    def close(self) -> None:
+        with self._reading:
+            self._engine.feed = None
+            self._reader.close()
+
+
+class TxFile:
+    """Writes what is sent, a block at a time and the rest on close."""
+
+    def __init__(self, path: Path, engine: Engine) -> None:
+        self._engine = engine
+        self._writer = Writer(path)
+        self._process = os.getpid()
+        # Ctrl-C interrupts only the main thread, so it cannot lose a block in another's hands.
+        self._scribe = ThreadPoolExecutor(1, "pydrv-tx-file")
+        engine.record(None, with_times=True)
+        engine.flush = self._flush
+        atexit.register(self.close)
+
+    def _flush(self) -> None:
+        try:
+            writing = self._scribe.submit(self._write)
+        except RuntimeError:  # The interpreter is exiting, and close() will write the rest.
+            return
+        writing.result()
+
+    def _write(self) -> None:
+        self._writer.write(take_sent(self._engine))
+
+    def close(self) -> None:
+        atexit.unregister(self.close)
+        if self._engine.flush is None or os.getpid() != self._process:
+            return
+        self._engine.flush = None
+        self._engine.record(0)
+        with self._writer:
+            self._scribe.shutdown()
+            self._write()

@@ -1,0 +1,131 @@
+"""The world outside a software NIC: cables, and frames that come and go."""
+
+import warnings
+from collections.abc import Iterable
+from typing import Literal
+
+from pydrv.captures import Block
+from pydrv.errors import UsageError
+from pydrv.sim.device import SENT_LIMIT, SoftwareNic
+from pydrv.sim.files import take_sent
+
+Damage = Literal["crc", "frame", "checksum"]
+BAD_CRC = 1
+
+
+def cable(a: object, b: object, *, flow_control: bool = True) -> None:
+    """Join two ports. With flow control, a sender waits for a receiver in another thread."""
+    one, other = _open_nic(a), _open_nic(b)
+    if one is other:
+        raise UsageError(f"a cable needs two ports, not {one.name} twice: open a second one")
+    for nic, far_end in (one, other), (other, one):
+        if nic.peer not in (None, far_end):
+            raise UsageError(f"{nic.name} already has a cable: open another port for this one")
+    one.peer, other.peer = other, one
+    one.engine.connect(other.engine, flow_control)
+    for nic in one, other:
+        if not nic.tx_file:
+            nic.engine.record(0)
+
+
+def unplug(port: object) -> None:
+    """Pull the cable out, which takes the link down at both ends."""
+    _set_unplugged(_open_nic(port), True)
+
+
+def plug(port: object) -> None:
+    """Undo unplug()."""
+    _set_unplugged(_open_nic(port), False)
+
+
+def inject(port: object, packets: Iterable[bytes], *, damage: Damage | None = None) -> None:
+    """Put frames on a port's wire, where they wait, in order, until it has room for them."""
+    nic = _open_nic(port)
+    nic.engine.inject(_block(packets), _damage_bits(nic, damage))
+    nic.engine.wake()
+
+
+def offer(port: object, packets: Iterable[bytes], *, damage: Damage | None = None) -> None:
+    """As on a real wire, each frame lands in a descriptor now, or is dropped and counted."""
+    nic = _open_nic(port)
+    nic.engine.offer(_block(packets), _damage_bits(nic, damage))
+
+
+def repeat(port: object, packets: Iterable[bytes], count: int | None = None) -> None:
+    """Inject `packets` over and over: `count` frames in all, or for ever. No packets stops it."""
+    if count is not None and count < 0:
+        raise UsageError(f"count={count} is negative: give a number of frames, or None for no end")
+    nic = _open_nic(port)
+    nic.engine.repeat(_block(packets), count)
+    nic.engine.wake()
+
+
+def drain(port: object) -> list[bytes]:
+    """What a port with no cable and no tx= file has sent since the last call."""
+    nic = _nic(port)
+    if nic.tx_file:
+        return []
+    unrecorded = nic.engine.totals()["unrecorded"]
+    if lost := unrecorded - nic.reported_unrecorded:
+        nic.reported_unrecorded = unrecorded
+        warnings.warn(
+            f"{nic.name} keeps {SENT_LIMIT >> 20} MiB of what it sends, so the last {lost:,} "
+            "frames were only counted. Drain more often, or open it with tx=FILE.",
+            RuntimeWarning,
+            stacklevel=2,
+        )
+    return take_sent(nic.engine).packets()
+
+
+def discard(port: object) -> None:
+    """Keep nothing for drain(): what the port sends is only counted."""
+    nic = _open_nic(port)
+    if not nic.tx_file:
+        nic.engine.record(0)
+
+
+def _nic(port: object) -> SoftwareNic:
+    nic = getattr(port, "device", port)
+    if not isinstance(nic, SoftwareNic):
+        raise UsageError(
+            f'{port!r} is not a software NIC: give a port like pydrv.open("sim:82599")'
+        )
+    return nic
+
+
+def _open_nic(port: object) -> SoftwareNic:
+    nic = _nic(port)
+    nic.check_open()
+    return nic
+
+
+def _set_unplugged(nic: SoftwareNic, unplugged: bool) -> None:
+    for end in filter(None, (nic, nic.peer)):
+        end.faults.unplugged = unplugged
+
+
+def _block(packets: Iterable[bytes]) -> Block:
+    advice = "give a list of frames, each as bytes"
+    if isinstance(packets, bytes | bytearray | memoryview | str):
+        raise UsageError(f"{advice}, even for one frame")
+    try:
+        return Block.of([each if type(each) is bytes else _as_bytes(each) for each in packets])
+    except TypeError as error:
+        raise UsageError(f"{advice} ({error})") from None
+
+
+def _as_bytes(packet: bytes) -> bytes:
+    """bytes() alone would turn a number into that many zeros."""
+    return bytes(packet) if hasattr(packet, "__bytes__") else memoryview(packet).tobytes()
+
+
+def _damage_bits(nic: SoftwareNic, damage: Damage | None) -> int:
+    bits = {
+        None: 0,
+        "crc": BAD_CRC,
+        "frame": nic.mac.frame_error,
+        "checksum": nic.mac.checksum_error,
+    }
+    if damage not in bits:
+        raise UsageError(f'damage={damage!r} is unknown: use "crc", "frame" or "checksum"')
+    return bits[damage]
