@@ -17,7 +17,7 @@ def complete_device(incomplete: str) -> list[str]:
 Ports = Annotated[
     list[str],
     typer.Argument(
-        metavar="PORT...", help="PCI addresses or interface names.", autocompletion=complete_device
+        metavar="PORT", help="PCI addresses or interface names.", autocompletion=complete_device
     ),
 ]
 DryRun = Annotated[

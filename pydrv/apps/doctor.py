@@ -1,0 +1,99 @@
+"""Every obstacle between this user and a working port, found without changing anything."""
+
+import os
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from pydrv.errors import Error, SetupError
+from pydrv.host import checks
+from pydrv.host.findings import Finding, has_problem
+from pydrv.host.pci import VFIO_DRIVER, PciDevice, find_device, network_devices
+from pydrv.ports import find_chip, identify, parse_software_nic
+from pydrv.vfio import diagnosis
+
+
+class Report(NamedTuple):
+    sections: dict[str, list[Finding]]  # by port, and then what the ports have in common
+
+    @property
+    def ready(self) -> bool:
+        return not any(map(has_problem, self.sections.values()))
+
+
+def examine(ports: Sequence[str] = ()) -> Report:
+    """Examine ports that are to be used together, of any kind.
+
+    Given none, it takes the supported ports that are on vfio-pci, or failing that all of them.
+    """
+    if not (ports := ports or _likely_ports()):
+        return Report({"this machine": list(_without_a_nic())})
+    sections = {}
+    devices = set()
+    for port in ports:
+        kind, _, rest = port.strip().partition(":")
+        if kind.lower() == "sim":
+            sections[port] = list(_software_nic(rest))
+        elif kind.lower() == "xdp":
+            sections[port] = _kernel_port(rest)
+        else:
+            device = find_device(port)
+            sections[device.address] = [chip := _chip(device)]
+            if chip.level == "ok":  # For any other chip, nothing else is worth mending.
+                sections[device.address] += diagnosis.examine(device)
+                devices.add(device)
+    if devices:
+        sections["memory, for a UMEM of the default size"] = [*checks.examine_memory([*devices])]
+    return Report(sections)
+
+
+def _likely_ports() -> list[str]:
+    supported = [port for port in network_devices() if find_chip(port.vendor_id, port.device_id)]
+    bound = [port for port in supported if port.driver == VFIO_DRIVER]
+    return [port.address for port in bound or supported]
+
+
+def _without_a_nic() -> Iterator[Finding]:
+    """Nothing here is a problem, as the other two kinds of port need none of it."""
+    yield Finding(
+        "advice",
+        "chip",
+        "there is no NIC that pydrv drives; sim: and xdp: ports need none",
+        "$ pydrv demo",
+    )
+    for finding in (checks.iommu(None), *checks.examine_memory([])):
+        yield finding._replace(level="advice") if finding.level == "problem" else finding
+
+
+def _chip(device: PciDevice) -> Finding:
+    try:
+        return Finding("ok", "chip", identify(device.vendor_id, device.device_id, "it").name)
+    except SetupError as error:
+        fix = "".join(f"$ pydrv doctor xdp:{name}" for name in device.interfaces[:1])
+        return Finding("problem", "chip", str(error), fix)
+
+
+def _kernel_port(text: str) -> list[Finding]:
+    from pydrv.kernel.checks import examine as examine_interface
+
+    return examine_interface(text.partition(",")[0].strip(), checks.DEFAULT_UMEM)
+
+
+def _software_nic(text: str) -> Iterator[Finding]:
+    from pydrv.captures import Reader
+
+    chip, files = parse_software_nic(text)
+    yield Finding("ok", "chip", f"a software {chip.name}, which needs no set-up")
+    if source := files.get("rx"):
+        try:
+            with Reader(source):
+                yield Finding("ok", "rx file", f"{source} is an Ethernet capture")
+        except Error as error:
+            yield Finding("problem", "rx file", str(error))
+    if sink := files.get("tx"):
+        target = Path(sink)
+        if not target.is_dir() and os.access(target if target.exists() else target.parent, os.W_OK):
+            yield Finding("ok", "tx file", f"{sink} can be written")
+        else:
+            fix = "Name a file in a folder that exists and that you may write to."
+            yield Finding("problem", "tx file", f"{sink} cannot be written", fix)
