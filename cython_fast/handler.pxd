@@ -1,4 +1,4 @@
-from libc.stdint cimport uint8_t, uint32_t
+from libc.stdint cimport uint8_t, uint32_t, uintptr_t
 from libc.string cimport memcpy
 
 # Called for each packet. It may change `room` bytes at `data`, and returns the packet's new
@@ -14,12 +14,19 @@ cdef class Handler:
     cdef object owner
 
 
+cdef inline Handler make_handler(handler_function function, void *context=NULL, owner=None):
+    """For handlers written in Cython. `owner` is kept alive for as long as the handler is."""
+    return Handler(<uintptr_t>function, <uintptr_t>context, owner)
+
+
 cdef inline uint32_t swap_addresses(
     uint8_t *data, uint32_t length, uint32_t room, void *context
 ) noexcept nogil:
-    cdef uint8_t addresses[12]
+    cdef uint8_t destination[6]
+    cdef uint8_t source[6]
     if length >= 12:
-        memcpy(addresses, data, 12)
-        memcpy(data, &addresses[6], 6)
-        memcpy(&data[6], addresses, 6)
+        memcpy(destination, data, 6)
+        memcpy(source, &data[6], 6)
+        memcpy(data, source, 6)
+        memcpy(&data[6], destination, 6)
     return length

@@ -1,0 +1,150 @@
+"""Wraps a function, compiled by Numba, in the C signature of a handler."""
+
+# Numba's extension API has no type information.
+# mypy: allow-untyped-defs, allow-untyped-calls, allow-untyped-decorators
+
+import inspect
+import re
+from pathlib import Path
+from typing import Any
+
+import numba
+import numpy as np
+from numba import types
+from numba.core.imputils import fix_returning_optional
+from numba.extending import intrinsic, overload
+from numba.np.arrayobj import populate_array
+
+from pydrv._fast.handler import Handler
+from pydrv.errors import UsageError
+from pydrv.xsk.bounds import confined
+
+FRAME = types.uint8[::1]
+C_SIGNATURE = types.uint32(types.CPointer(types.uint8), types.uint32, types.uint32, types.voidptr)
+FAULT = 0xFFFFFFFF  # More than any room, which is how a handler reports a fault.
+ETHERNET_HEADER = 14
+
+
+def compile_handler(function: Any, state: tuple[Any, ...], named_state: dict[str, Any]) -> Handler:
+    function = getattr(function, "py_func", function)  # It may have @njit on it already.
+    arrays = _state_in_order(function, state, named_state)
+    compiled = confined(function)
+    try:
+        argument_types = (FRAME, *map(numba.typeof, arrays))
+        compiled.compile(argument_types)
+    except Exception as error:  # Numba's are of many unrelated classes.
+        raise _explain(function, error) from None
+    call = _caller(compiled.overloads[argument_types], arrays)
+
+    @numba.cfunc(C_SIGNATURE, _nrt=False)
+    def entry(data, length, room, context):
+        failed, result = call(data, length)
+        if failed:
+            return FAULT
+        new = new_length(result, np.int64(length))
+        if new == length or new == 0:
+            return new
+        # A 1 is most likely a True that Numba merged with the function's other results.
+        if not ETHERNET_HEADER <= new <= room:
+            return FAULT
+        for i in range(np.int64(length), new):
+            data[i] = 0
+        return new
+
+    return Handler(entry.address, owner=(entry, compiled, arrays))
+
+
+def _state_in_order(function: Any, state: tuple[Any, ...], named: dict[str, Any]) -> list[Any]:
+    if not inspect.isfunction(function):
+        raise UsageError(f"{function!r} is no function: write @pydrv.handler above a def")
+    try:
+        bound = inspect.signature(function).bind(None, *state, **named)
+    except TypeError as error:
+        raise UsageError(
+            f"{function.__name__} does not fit its state ({error}): write "
+            f"@pydrv.handler(counts=array) above `def {function.__name__}(frame, counts):`"
+        ) from None
+    bound.apply_defaults()
+    _, *arguments = bound.arguments.items()
+    for name, value in arguments:
+        if type(value) not in (np.ndarray, np.recarray, np.memmap) or value.dtype.hasobject:
+            raise UsageError(
+                f"the state {name!r} is no numpy array of numbers: use one, like np.zeros(1, int)"
+            )
+    # A view stops Python from resizing the array under the handler.
+    return [value.view(np.ndarray) for _, value in arguments]
+
+
+def _caller(compiled, arrays):
+    """Makes `call(data, length)`, which says if the function raised and what it returned.
+
+    Numba's own ways out of a cfunc would take the GIL and print each exception. The arrays'
+    addresses and shapes become constants, so that most bounds checks cost nothing.
+    """
+    signature = compiled.signature
+    returned = getattr(signature.return_type, "type", signature.return_type)
+    if not isinstance(returned, types.Integer | types.Boolean | types.NoneType):
+        raise UsageError(
+            f"{compiled.fndesc.qualname} returns {returned}: return len(frame) or another whole "
+            "number as the new length, True to pass the packet on, or False to drop it"
+        )
+    outcome = types.Tuple([types.boolean, types.unliteral(signature.return_type)])
+
+    def generate(context, builder, _, arguments):
+        def constant(number):
+            return context.get_constant(types.intp, number)
+
+        def array(kind, address, shape, strides, itemsize):
+            made = context.make_array(kind)(context, builder)
+            data = builder.inttoptr(address, made.data.type)
+            populate_array(made, data, shape, list(map(constant, strides)), itemsize, meminfo=None)
+            return made._getvalue()
+
+        data = builder.ptrtoint(arguments[0], constant(0).type)
+        length = context.cast(builder, arguments[1], types.uint32, types.intp)
+        values = [array(FRAME, data, [length], [1], 1)]
+        for kind, state in zip(signature.args[1:], arrays, strict=True):
+            address, shape = constant(state.ctypes.data), list(map(constant, state.shape))
+            values.append(array(kind, address, shape, state.strides, state.itemsize))
+        context.add_linking_libs([compiled.library])
+        status, result = context.call_internal_no_propagate(
+            builder, compiled.fndesc, signature, values
+        )
+        result = fix_returning_optional(context, builder, signature, status, result)
+        return context.make_tuple(builder, outcome, [status.is_error, result])
+
+    return intrinsic(lambda _, data, length: (outcome(data, length), generate))
+
+
+def new_length(result, length):
+    """What the function's result means for a packet of this length. Compiled code only."""
+
+
+@overload(new_length)
+def _new_length(result, length):
+    if isinstance(result, types.Optional):
+        kind = result.type
+        return lambda result, length: length if result is None else new_length(kind(result), length)
+    if isinstance(result, types.Boolean):
+        return lambda result, length: length if result else 0
+    if isinstance(result, types.Integer):
+        return lambda result, length: np.int64(result)
+    return lambda result, length: length
+
+
+def _explain(function: Any, error: Exception) -> UsageError:
+    """Numba's report runs to pages, of which the innermost finding and the line are needed."""
+    report = re.sub(r"\x1b\[[0-9;]*m", "", str(error))  # Its colours.
+    report = re.sub(r"Failed in nopython.*\s*", "", report)
+    report = re.sub(r" found for signature:\s*>>>", ":", report)
+    cause = [report.partition("\n")[0], *re.findall(r"TypingError: (.*)", report)][-1]
+    if "NRT required" in report:
+        cause = "it makes a new array or other object"
+    file, line = function.__code__.co_filename, function.__code__.co_firstlineno
+    if place := re.search(rf'{re.escape(Path(file).name)}(", line | \()(\d+)', report):
+        line = place[2]
+    return UsageError(
+        f"{function.__name__} does not compile ({file}, line {line}): {cause}\n"
+        "A handler may use numbers, tuples, loops, other such functions and the arrays it is "
+        "given, but cannot allocate: pass arrays in with @pydrv.handler(name=array)."
+    )
