@@ -1,6 +1,8 @@
 cimport cython
-from libc.stdint cimport uint8_t, uint32_t
+from libc.stdint cimport uint32_t
 
+from pydrv._fast.headers cimport Parse
+from pydrv._fast.parts cimport gather, store
 from pydrv._fast.pump cimport Pump
 from pydrv._fast.ring cimport Desc
 from pydrv._fast.umem cimport Umem
@@ -14,10 +16,11 @@ cdef class Batch:
     cdef uint32_t *hashes  # The NIC's RSS hash of each row, or NULL.
     cdef uint32_t count
     cdef Pump refused_by  # The socket whose Tx ring had no room for these rows.
+    cdef Parse parse  # None until a column is wanted, and again once it may be out of date.
+    cdef object view  # All of the UMEM, once packet() has given out a part of it.
 
     cdef uint32_t keep(self, where) except? 0xFFFFFFFF
     cdef void forget_first(self, uint32_t n) noexcept
 
 
 cdef Batch new_batch(Umem umem, uint32_t capacity, bint hashed)
-cdef void gather(Umem umem, const Desc *part, uint8_t *target) noexcept nogil

@@ -1,27 +1,30 @@
-"""A batch: packets that the application owns, one row each."""
+"""A batch: packets that the application owns, one row each.
+
+This module keeps track of who owns the rows. What is done to their bytes is in columns.pyx and
+shaping.pyx.
+"""
 
 cimport cython
 cimport numpy as cnp
 from cpython.bytes cimport PyBytes_AS_STRING, PyBytes_FromStringAndSize
-from libc.stdint cimport uint8_t, uint32_t, uint64_t
+from cpython.memoryview cimport PyMemoryView_FromObject, PyMemoryView_GET_BUFFER
+from libc.stdint cimport uint8_t, uint32_t
 from libc.stdlib cimport free, malloc
-from libc.string cimport memcpy, memmove
+from libc.string cimport memchr, memcpy, memmove, memset
 
-from pydrv._fast.pump cimport attend_all
-from pydrv._fast.ring cimport CONTINUED, MAX_PARTS, Desc
-from pydrv._fast.umem cimport (
-    BATCHES, PACKET_HEADROOM, Umem, begin_stint, end_stint, enter, frame_start, free_packet,
-    next_part, packet_length, part_after, stagger, stagger_mask
-)
-
-import numpy as np
+from pydrv._fast cimport shaping
+from pydrv._fast.arrays cimport as_mask, bytes_of, new_result
+from pydrv._fast.checksums cimport recompute
+from pydrv._fast.columns cimport Column, column_named, has_header, header_offsets
+from pydrv._fast.headers cimport Parse, parse_rows
+from pydrv._fast.parts cimport frames_for, gather, store
+from pydrv._fast.ring cimport CONTINUED, Desc
+from pydrv._fast.umem cimport BATCHES, Umem, enter, free_packet, packet_length
 
 from pydrv.errors import UsageError
+from pydrv.xsk.fields import RSS_HASH
 
 cnp.import_array()
-
-cdef enum:
-    RESERVED_ROOM = 2048  # Staggering leaves a new packet at least this much room to grow in.
 
 
 @cython.final
@@ -43,47 +46,124 @@ cdef class Batch:
     def __repr__(self):
         return f"<Batch of {self.count} packets>"
 
+    def __iter__(self):
+        """Each packet in turn, as packet() gives it."""
+        return map(self.packet, range(self.count))
+
     def drop(self):
         """Give the frames back to the pool now."""
         release(self)
 
-    @property
-    def lengths(self):
-        cdef cnp.npy_intp row, count = self.count
-        cdef cnp.ndarray lengths = cnp.PyArray_EMPTY(1, &count, cnp.NPY_UINT32, 0)
-        for row in range(count):
-            (<uint32_t *>cnp.PyArray_DATA(lengths))[row] = packet_length(self.umem, &self.rows[row])
-        cnp.PyArray_CLEARFLAGS(lengths, cnp.NPY_ARRAY_WRITEABLE)
-        return lengths
-
-    def packet(self, Py_ssize_t i):
-        """A view of one packet in its frame; a read-only copy if it spans several frames."""
-        if not -<Py_ssize_t>self.count <= i < self.count:
-            raise IndexError(f"there is no packet {i} in a batch of {self.count}")
-        cdef Desc *row = &self.rows[i + self.count if i < 0 else i]
-        if not row.options & CONTINUED:
-            return memoryview(self.umem.memory)[row.addr:row.addr + row.len]
-        whole = PyBytes_FromStringAndSize(NULL, packet_length(self.umem, row))
-        gather(self.umem, row, <uint8_t *>PyBytes_AS_STRING(whole))
-        return memoryview(whole)
-
     def split(self, where):
         """Move the rows where the mask is true into a new batch."""
         cdef cnp.ndarray mask = as_mask(where, self.count)
+        cdef const uint8_t *wanted = bytes_of(mask)
         cdef Batch chosen = new_batch(self.umem, self.count, self.hashes != NULL)
         cdef uint32_t row, count = self.count
+        chosen.view, chosen.refused_by = self.view, self.refused_by
         self.count = 0
         for row in range(count):
-            move_row(self, row, chosen if (<uint8_t *>cnp.PyArray_DATA(mask))[row] else self)
+            move_row(self, row, chosen if wanted[row] else self)
+        if not self.count:  # The rows are as they were, so their parse still holds.
+            chosen.parse = self.parse
+            if chosen.parse is not None:
+                chosen.parse.rows = chosen.rows
+        if chosen.count:
+            self.parse = None
         return chosen
+
+    @property
+    def lengths(self):
+        cdef cnp.ndarray lengths = new_result(self.count, cnp.NPY_UINT32)
+        cdef uint32_t row
+        for row in range(self.count):
+            (<uint32_t *>bytes_of(lengths))[row] = packet_length(self.umem, &self.rows[row])
+        return lengths
+
+    def __getitem__(self, name):
+        """One header field of every packet, as a read-only array; 0 where it is absent."""
+        if isinstance(name, str) and <str>name == <str>RSS_HASH:
+            return rss_hashes(self)
+        return column_named(name).read(parsed(self))
+
+    def __setitem__(self, name, values):
+        """Write a field in the packets that have it, and patch the checksums that cover it."""
+        cdef Column column = column_named(name)
+        values = column.convert(values)
+        column.write(parsed(self), values)
+        if column.steers:
+            self.parse = None
+
+    def has(self, header):
+        """A mask of the packets that have this header: "ipv4", "tcp" and so on."""
+        return has_header(parsed(self), header)
+
+    def offset(self, header):
+        """Where this header starts in each packet; 0 where it is absent."""
+        return header_offsets(parsed(self), header)
+
+    def update_checksums(self):
+        """Compute the checksums afresh, after changes that were not made through columns."""
+        cdef Parse parse = parsed(self)
+        cdef uint32_t row
+        parse.join_all()
+        for row in range(self.count):
+            recompute(&parse.layers[row])
+        parse.write_back()
+
+    @cython.binding(False)
+    def packet(self, Py_ssize_t i, /):
+        """A view of one packet in its frame; a read-only copy if it spans several frames."""
+        if not -<Py_ssize_t>self.count <= i < self.count:
+            raise IndexError(f"there is no packet {i} in a batch of {self.count}")
+        cdef Desc row = self.rows[i + self.count if i < 0 else i]
+        if row.options & CONTINUED:
+            whole = PyBytes_FromStringAndSize(NULL, packet_length(self.umem, &row))
+            gather(self.umem, &row, <uint8_t *>PyBytes_AS_STRING(whole))
+            return memoryview(whole)
+        if self.view is None:
+            self.view = memoryview(self.umem.memory)
+        # This is self.view[start:end], without making the slice and its two numbers.
+        view = PyMemoryView_FromObject(self.view)
+        cdef Py_buffer *buffer = PyMemoryView_GET_BUFFER(view)
+        buffer.buf = self.umem.base + row.addr
+        buffer.len = buffer.shape[0] = row.len
+        return view
+
+    def window(self, offset, width):
+        """A read-only copy of `width` bytes of each packet, with zeros beyond its end."""
+        return shaping.read_window(self.umem, self.rows, self.count, offset, width)
+
+    def set_window(self, offset, data):
+        """Overwrite bytes of each packet, as far as it reaches. No checksum is patched."""
+        self.parse = None
+        shaping.write_window(self.umem, self.rows, self.count, offset, data)
+
+    def push(self, data, *, at=0, where=None):
+        """Insert `data`, or that many zeros, after the first `at` bytes of each packet."""
+        self.parse = None
+        shaping.push(self.umem, self.rows, self.count, data, at, where)
+
+    def pop(self, count, *, at=0, where=None):
+        """Remove `count` bytes after the first `at` bytes of each packet."""
+        self.parse = None
+        shaping.pop(self.umem, self.rows, self.count, count, at, where)
+
+    def resize(self, lengths):
+        """Cut each packet short, or fill it up with zeros."""
+        self.parse = None
+        shaping.resize(self.umem, self.rows, self.count, lengths)
 
     cdef uint32_t keep(self, where) except? 0xFFFFFFFF:
         """Free the rows where the mask is false. Returns how many those were."""
         cdef cnp.ndarray mask = as_mask(where, self.count)
+        cdef const uint8_t *wanted = bytes_of(mask)
         cdef uint32_t row, count = self.count
-        self.count = 0
+        if not memchr(wanted, False, count):
+            return 0
+        self.count, self.parse = 0, None
         for row in range(count):
-            if (<uint8_t *>cnp.PyArray_DATA(mask))[row]:
+            if wanted[row]:
                 move_row(self, row, self)
             else:
                 free_packet(self.umem, &self.rows[row])
@@ -92,6 +172,7 @@ cdef class Batch:
     cdef void forget_first(self, uint32_t n) noexcept:
         """The first `n` rows have a new owner."""
         self.count -= n
+        self.parse = None
         if n and self.count:
             memmove(self.rows, &self.rows[n], self.count * sizeof(Desc))
             if self.hashes:
@@ -113,7 +194,7 @@ cdef Batch new_batch(Umem umem, uint32_t capacity, bint hashed):
 cdef int release(Batch batch) except -1:
     cdef uint32_t count = batch.count
     if count:
-        batch.count = 0
+        batch.count, batch.parse = 0, None
         if batch.refused_by is not None:
             batch.refused_by.drops.tx_ring_full += count
         batch.umem.let_go(batch.rows, count)
@@ -127,23 +208,20 @@ cdef inline void move_row(Batch source, uint32_t row, Batch target) noexcept:
     target.count += 1
 
 
-cdef cnp.ndarray as_mask(where, uint32_t count):
-    cdef cnp.ndarray mask = where if cnp.PyArray_CheckExact(where) else np.asarray(where)
-    is_boolean = cnp.PyArray_TYPE(mask) == cnp.NPY_BOOL or not count
-    if not is_boolean or cnp.PyArray_NDIM(mask) != 1 or cnp.PyArray_DIM(mask, 0) != count:
-        raise UsageError(
-            f"the mask is {mask.dtype} with shape {(<object>mask).shape}, but this batch needs "
-            f'{count} booleans: compare one of its columns, as in where=batch["ipv4.ttl"] > 1'
-        )
-    return cnp.PyArray_GETCONTIGUOUS(mask)
+cdef inline Parse parsed(Batch batch):
+    # There is no telling when a view from packet() is written to.
+    if batch.parse is None or batch.view is not None:
+        batch.parse = parse_rows(batch.umem, batch.rows, batch.count)
+    return batch.parse
 
 
-cdef void gather(Umem umem, const Desc *part, uint8_t *target) noexcept nogil:
-    """Copy all parts of a packet to one place."""
-    while part:
-        memcpy(target, umem.base + part.addr, part.len)
-        target += part.len
-        part = next_part(umem, part)
+cdef rss_hashes(Batch batch):
+    cdef cnp.ndarray hashes = new_result(batch.count, cnp.NPY_UINT32)
+    if batch.hashes:
+        memcpy(bytes_of(hashes), batch.hashes, batch.count * sizeof(uint32_t))
+    else:
+        memset(bytes_of(hashes), 0, batch.count * sizeof(uint32_t))
+    return hashes
 
 
 def batch_of(Umem umem not None, packets):
@@ -154,24 +232,13 @@ def batch_of(Umem umem not None, packets):
         raise UsageError(
             "a batch is made from a list of bytes objects: write umem.batch([bytes(packet), ...])"
         ) from None
-    cdef Py_ssize_t frames = 0, longest = MAX_PARTS * umem.room
+    cdef Py_ssize_t frames = 0
     for packet in contents:
-        if not 0 < len(packet) <= longest:
-            raise UsageError(f"a packet cannot have {len(packet)} bytes: use 1 to {longest}")
-        frames += (len(packet) + umem.room - 1) // umem.room
+        shaping.check_length(umem, len(packet))
+        frames += frames_for(umem, len(packet))
     enter(umem, BATCHES)
     cdef Batch batch = new_batch(umem, len(contents), False)
-    if frames > umem.free:
-        begin_stint(umem)
-        try:
-            attend_all(umem, prime=False)
-        finally:
-            end_stint(umem)
-    if frames > umem.free:
-        raise UsageError(
-            f"these packets need {frames} frames and the pool has {umem.free} of {umem.frames}: "
-            "make smaller batches, send or drop earlier ones, or use Umem(frames=...)"
-        )
+    shaping.find_frames(umem, frames)
     for packet in contents:
         store(umem, &batch.rows[batch.count], <bytes>packet, len(packet))
         batch.count += 1
@@ -180,23 +247,3 @@ def batch_of(Umem umem not None, packets):
 
 cdef bytes as_bytes(packet):
     return bytes(packet if hasattr(packet, "__bytes__") else memoryview(packet))
-
-
-cdef void store(Umem umem, Desc *part, const uint8_t *data, uint32_t length) noexcept nogil:
-    """Copy a packet into as many free frames as it needs."""
-    cdef uint64_t frame
-    while True:
-        umem.free -= 1
-        frame = frame_start(umem, umem.pool[umem.free])
-        part.len = min(length, umem.room)
-        part.addr = frame + PACKET_HEADROOM + umem.headroom + stagger(
-            frame, stagger_mask(umem.room - max(part.len, <uint32_t>RESERVED_ROOM))
-        )
-        memcpy(umem.base + part.addr, data, part.len)
-        data += part.len
-        length -= part.len
-        part.options = CONTINUED if length else 0
-        if not length:
-            return
-        umem.has_chains = True
-        part = part_after(umem, part)
