@@ -4,7 +4,7 @@ cimport cython
 from libc.stdint cimport UINT32_MAX, uint32_t
 
 from pydrv._fast.batch cimport Batch, new_batch
-from pydrv._fast.cpu cimport prefetch
+from pydrv._fast.cpu cimport monotonic
 from pydrv._fast.driver cimport Driver, enter_driver
 from pydrv._fast.pump cimport Pump, attend_all, in_flight
 from pydrv._fast.ring cimport unused, used
@@ -94,7 +94,13 @@ cdef class Socket:
             raise UsageError(f"receive(max={max}) could return nothing: use 1 or more")
         cdef uint32_t limit = min(max, <Py_ssize_t>self.pump.rx.size)
         cdef Batch batch = receive_now(self, limit)
-        if not batch.count and timeout != 0 and waiting.poll([self], timeout):
+        if batch.count or timeout == 0:
+            return batch
+        # Spinning here, not in poll(), saves the next batch a microsecond of Python.
+        cdef double give_up = monotonic() + waiting.SPIN if timeout is None else 0
+        while not batch.count and monotonic() < give_up:
+            batch = receive_now(self, limit)
+        if not batch.count and waiting.poll([self], timeout):
             return receive_now(self, limit)
         return batch
 
@@ -158,7 +164,6 @@ cdef class Socket:
 
 cdef Batch receive_now(Socket socket, uint32_t limit):
     cdef Batch batch
-    cdef uint32_t row
     enter_driver(socket.driver, BATCHES)
     begin_stint(socket.umem)
     try:
@@ -173,8 +178,6 @@ cdef Batch receive_now(Socket socket, uint32_t limit):
             batch.count = socket.pump.take(batch.rows, batch.hashes, limit, UINT32_MAX)
     finally:
         end_stint(socket.umem)
-    for row in range(batch.count):  # The headers will be wanted next, and the NIC has them.
-        prefetch(socket.umem.base + batch.rows[row].addr)
     return batch
 
 
