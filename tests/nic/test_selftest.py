@@ -1,0 +1,52 @@
+import json
+
+import pytest
+from typer.testing import CliRunner
+
+import pydrv
+from pydrv.apps import selftest
+from pydrv.cli.app import app
+from pydrv.cli.commands import selftest as command
+from pydrv.ixgbe.driver import Ixgbe
+
+
+def run(*arguments):
+    assert command.selftest in [each.callback for each in app.registered_commands]
+    return CliRunner().invoke(app, ["selftest", *arguments])
+
+
+@pytest.mark.parametrize("chip", ["82599", "x550", "82576", "i350", "i211"])
+def test_it_passes_with_no_cable(chip, monkeypatch):
+    class Unplugged(pydrv.sim.SoftwareNic):
+        def __init__(self, *arguments, **options):
+            super().__init__(*arguments, module="empty", **options)
+            self.faults.unplugged = True
+
+    monkeypatch.setattr(pydrv.sim, "SoftwareNic", Unplugged)
+    done = run(f"sim:{chip}", "--json")
+    report = json.loads(done.stdout)
+    assert [check["result"] for check in report["checks"]] == ["pass"] * 5, report
+    assert report["facts"]["link after 1 s"].startswith("down")
+    assert (done.exit_code, report["passed"]) == (0, True)
+
+
+@pytest.mark.parametrize(
+    ("owner", "name", "broken", "line"),
+    [
+        (Ixgbe, "start_receiving", lambda self: None, "loopback    fail     of 256 frames, 0 came"),
+        (Ixgbe, "rx_bytes_count_crc", True, "counters    fail     rx_bytes is"),
+        (Ixgbe, "set_up_interrupts", lambda self: None, "interrupts  fail     queue 0 raised no"),
+    ],
+)
+def test_a_failure_gives_a_report_with_the_registers(monkeypatch, owner, name, broken, line):
+    monkeypatch.setattr(selftest, "PATIENCE", 0.1)
+    monkeypatch.setattr(owner, name, broken)
+    done = run("sim:82599")
+    assert done.exit_code == 1
+    for text in line, "82599 (8086:10fb, simulated)", "shutdown    not run", "RXDCTL[0]", "FAILED":
+        assert text in done.stdout
+
+
+def test_a_kernel_port_is_sent_to_ethtool():
+    with pytest.raises(pydrv.UsageError, match="ethtool -t"):
+        selftest.selftest("xdp:eth0")
