@@ -37,11 +37,15 @@ class Igb(Nic):
         self.regs = IgbRegisters(device)
         del self.regs.RAL[chip.addresses :], self.regs.RAH[chip.addresses :]
         self.phy = CopperPhy(self.regs, chip.phy, settings.speed)
-        # The NVM, not the device id, says what the port is wired to.
+        self.check_medium()
+
+    @step
+    def check_medium(self) -> None:
+        """See what the port is wired to, which the device id does not tell."""
         if self.regs.CTRL_EXT.get("LINK_MODE"):
             raise SetupError(
-                f"{device.name} is an {chip.name} wired for fibre, a backplane or an external PHY, "
-                "and pydrv drives only its built-in copper PHY. Use it as xdp:INTERFACE instead."
+                f"{self.regs.device.name} is wired for fibre, a backplane or an external PHY, and "
+                f"pydrv drives only the {self.chip.name}'s own copper PHY. Use it as xdp:INTERFACE."
             )
 
     def bring_up(self) -> None:

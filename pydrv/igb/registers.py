@@ -65,6 +65,7 @@ class IgbRegisters(Registers):
     TDLEN = Array(0x0E008, 0x40, 8, "Size of the Tx ring in bytes")
     TDH = Array(0x0E010, 0x40, 8, "Tx head: the next descriptor that the NIC sends")
     TDT = Array(0x0E018, 0x40, 8, "Tx tail: the first descriptor that the NIC may not send")
+    TDWBAL = Array(0x0E038, 0x40, 8, "Where to report the Tx head instead of DD", HEAD_WB=0)
     TXDCTL = Array(0x0E028, 0x40, 8, "Tx queue control",
                    PTHRESH=(4, 0), HTHRESH=(12, 8), WTHRESH=(20, 16), ENABLE=25)
 

@@ -90,6 +90,7 @@ class IxgbeRegisters(Registers):
     TDLEN = Array(0x06008, 0x40, 16, "Size of the Tx ring in bytes")
     TDH = Array(0x06010, 0x40, 16, "Tx head: the next descriptor that the NIC sends")
     TDT = Array(0x06018, 0x40, 16, "Tx tail: the first descriptor that the NIC may not send")
+    TDWBAL = Array(0x06038, 0x40, 16, "Where to report the Tx head instead of DD", HEAD_WB=0)
     TXDCTL = Array(0x06028, 0x40, 128, "Tx queue control",
                    PTHRESH=(6, 0), HTHRESH=(14, 8), WTHRESH=(22, 16), ENABLE=25, SWFLSH=26)
     DCA_TXCTRL = Array(0x0600C, 0x40, 16, "PCIe attributes of Tx write-backs", RELAXED_ORDER=11)

@@ -32,5 +32,6 @@ def wait_for_link(port: "NicPort", timeout: float) -> Link:
             "and that the far end is up. link_timeout=0 opens a port without waiting."
         )
     with port.lock:
+        port.watchdog.had_link = True
         phy.wait_for_partner()
     return port.link

@@ -60,8 +60,9 @@ class NicPort(Port):
     @property
     def link(self) -> Link:
         with self.lock:
-            if self.closed and self.released:
-                return Link(False, reason="the port is closed")
+            if self.regs.refusal:
+                reason = "the port is closed" if self.closed else str(self.regs.refusal)
+                return Link(False, reason=reason)
             try:
                 return self.nic.phy.link()
             except DeviceError as error:

@@ -41,7 +41,8 @@ class Queue(QueuePair):
             raise regs.refusal
         self.port = port
         self.index = index  # the socket's number, and its Tx queue's on the NIC
-        self.rx_index = port.open_queues.free_rx_index() if sizes.rx else None
+        # Rx takes the lowest free queue, since only queue 0 gets what has no hash, such as ARP.
+        self.rx_index = port.open_queues.free_rx_indices()[0] if sizes.rx else None
         self.drops: Counter[str] = Counter()  # those that the compiled code does not see
         self.buffer_kb, reach = buffer_size(umem, nic.frame_limit) if sizes.rx else (0, 0)
         with ExitStack() as self.mappings:
@@ -94,12 +95,14 @@ class Queue(QueuePair):
             return
         try:
             port.open_queues.stop(self)
-        except DeviceError:
+            port.tally.collect(port.open_queues)
+        except DeviceError as error:
             port.tally.collect(port.open_queues)
             port.open_queues.forget(self)
-            port.watchdog.recover(f"queue {self.index} would not stop")
-        else:
-            port.tally.collect(port.open_queues)
+            if port.regs.refusal:  # The NIC is gone, and its DMA with it.
+                port.watchdog.give_up(error)
+            else:
+                port.watchdog.recover(f"queue {self.index} would not stop")
 
     def rewind(self) -> None:
         with counting_unread(self):
@@ -138,13 +141,12 @@ class Queues:
         """The queues that receive, by their number on the NIC."""
         return {queue.rx_index: queue for queue in self if queue.rx_index is not None}
 
-    def free_rx_index(self) -> int:
-        """The lowest, so that queue 0 is read: it gets all that has no hash, such as ARP."""
-        return min(set(range(self.nic.settings.queues)) - set(self.receivers()))
+    def free_rx_indices(self) -> list[int]:
+        return sorted(set(range(self.nic.settings.queues)) - set(self.receivers()))
 
     def start_all(self) -> None:
         """After a reset."""
-        for index in range(self.nic.settings.queues):
+        for index in self.free_rx_indices():
             self.idle(index)
         for queue in self:
             self.start(queue)
@@ -152,6 +154,8 @@ class Queues:
     def add(self, queue: Queue) -> None:
         self.queues = sorted([*self, queue], key=lambda queue: queue.index)
         try:
+            if queue.rx_index is not None:
+                self.stop_rx(queue.rx_index)  # It was idling.
             self.start(queue)
         except BaseException:
             self.forget(queue)
@@ -164,7 +168,6 @@ class Queues:
         if ring := queue.tx_descriptors:
             self.start_tx(queue.index, ring.iova, ring.slots)
         if (ring := queue.rx_descriptors) and queue.rx_index is not None:
-            self.stop_rx(queue.rx_index)
             self.start_rx(queue.rx_index, ring.iova, ring.slots, queue.buffer_kb)
             steer(self.nic, list(self.receivers()))
 
@@ -195,7 +198,7 @@ class Queues:
         regs.SRRCTL[index].write(
             BSIZEPACKET=buffer_kb, BSIZEHEADER=4, DESCTYPE=ADVANCED_ONE_BUFFER, DROP_EN=1
         )
-        regs.RXDCTL[index].update(ENABLE=1, **self.nic.rx_thresholds)
+        regs.RXDCTL[index].write(ENABLE=1, **self.nic.rx_thresholds)
         regs.RXDCTL[index].wait(f"Rx queue {index} to start", ENABLE=1)  # before any tail write
 
     @step
@@ -207,6 +210,7 @@ class Queues:
         regs.TDLEN[index].write(slots * DESCRIPTOR_BYTES)
         regs.TDH[index].write(0)
         regs.TDT[index].write(0)
+        regs.TDWBAL[index].write(HEAD_WB=0)  # Report in the descriptors, whatever was set before.
         regs.TXDCTL[index].write(ENABLE=1, **self.nic.tx_thresholds)
         regs.TXDCTL[index].wait(f"Tx queue {index} to start", ENABLE=1)
 

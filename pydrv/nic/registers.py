@@ -192,6 +192,7 @@ class Registers:
     TDLEN: Array
     TDH: Array
     TDT: Array
+    TDWBAL: Array
     TXDCTL: Array
     TPR: Single
     GPRC: Single

@@ -34,7 +34,7 @@ class Watchdog:
         self._stopping = threading.Event()
         self._thread = threading.Thread(target=self._run, name=WATCHDOG_THREAD, daemon=True)
         self._stalls: dict[int, Stall] = {}
-        self._had_link = False  # since the last reset
+        self.had_link = False  # since the last reset
         self._fruitless_resets = 0
         self._sent_at_last_hang = 0
         self.resets = 0
@@ -79,11 +79,11 @@ class Watchdog:
             )
         port.tally.collect(port.open_queues)  # before they overflow
         link = port.nic.phy.link()
-        self._had_link |= link.up
+        self.had_link |= link.up
         stalled = [stall for queue in port.open_queues if (stall := self._stall(queue, link.up))]
         if stalled and link:
             self._mend_hang(f"{stalled[0]}, though the link is {link}")
-        elif stalled and self._had_link:
+        elif stalled and self.had_link:
             # Without a link the NIC never finishes what it holds, and only a reset frees it
             # (ixgbe_watchdog_flush_tx). Once is enough: each starts the link's negotiation over.
             self.recover(f"{stalled[0]}, and the link is {link}")
@@ -131,7 +131,7 @@ class Watchdog:
             for queue in port.open_queues:
                 queue.rewind()
         self.resets += 1
-        self._had_link = False
+        self.had_link = False
         self._stalls.clear()
         port.interrupts.wake_all()
 

@@ -121,7 +121,9 @@ def test_ctrl_c_ends_a_run_whose_tx_is_frozen(drive):
         ("release_requested", pydrv.ClosedError, "unbind"),
     ],
 )
-def test_a_device_that_goes_away_is_let_go_and_a_sleeper_is_told(drive, family, fault, error, words):
+def test_a_device_that_goes_away_is_let_go_and_a_sleeper_is_told(
+    drive, family, fault, error, words
+):
     port, umem = drive(family, queues=2), pydrv.Umem(512)
     socket = port.socket(umem)
     assert round_trip(socket)
@@ -195,7 +197,9 @@ def test_a_failure_at_each_step_of_bring_up_leaves_nothing_behind(chip):
         device = SoftwareNic(chip)
         device.faults.fail_after = accesses
         with pytest.raises(pydrv.DeviceError, match="reads all ones"), ports.drive(device) as port:
-            port.socket(pydrv.Umem(64))
+            socket = port.socket(pydrv.Umem(64))
+            port.watchdog.check()  # Nothing tells a write that it went nowhere.
+            socket.kick()
         assert device.closed and not device.violations
     after = resources()
     assert after[0] <= descriptors and after[1] <= threads

@@ -90,6 +90,14 @@ def test_no_link_is_an_error_on_time_unless_not_waited_for(drive, family):
     assert port.wait_for_link()
 
 
+def test_an_igb_wired_for_fibre_is_refused_after_one_read():
+    device = SoftwareNic("i350")
+    device.core[0x18] |= 3 << 22  # CTRL_EXT.LINK_MODE
+    with pytest.raises(pydrv.SetupError, match="wired for fibre"):
+        ports.drive(device)
+    assert device.mac.accesses == 1
+
+
 def test_ctrl_c_while_waiting_closes_the_device(family):
     class Interrupted(SoftwareNic):
         pressed = False
@@ -123,7 +131,7 @@ def test_a_dead_phy_clock_is_reported(drive):
 def test_a_semaphore_is_taken_from_a_dead_driver_but_never_from_firmware(drive, chip):
     with pytest.raises(pydrv.DeviceError, match="firmware does not let go"):
         drive(chip, faults={"firmware_holds_semaphore": True})
-    device = SoftwareNic(chip)
-    device.mac.semaphore.sync = 0b1010  # This port's PHY, and the MAC.
-    with ports.drive(device) as port:
-        assert port.link
+    port = drive(chip)
+    with port.nic.phy.hold():  # as if by a process that was then killed
+        port.watchdog.restart()
+    assert port.wait_for_link()

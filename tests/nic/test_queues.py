@@ -106,7 +106,7 @@ def test_frames_that_no_socket_could_take_are_counted(drive, chip):
 
 def test_a_socket_comes_and_goes_without_disturbing_another(drive, family):
     port = drive(family, queues=2)
-    steady = primed(port, pydrv.Umem(1024))
+    steady = primed(port, pydrv.Umem(2048))
     for _ in range(3):
         sim.offer(port, FRAMES)
         with primed(port, pydrv.Umem(512), 1) as passing:
@@ -121,7 +121,7 @@ def test_a_socket_comes_and_goes_without_disturbing_another(drive, family):
 
 def test_a_queue_that_is_not_read_stalls_no_other(drive, family):
     port = drive(family, queues=4)
-    sockets = [primed(port, pydrv.Umem(128), queue) for queue in range(4)]
+    sockets = [primed(port, pydrv.Umem(256), queue) for queue in range(4)]
     shares = [[flow.frame() for flow in FLOWS if flow.hash() % 4 == queue] for queue in range(4)]
     for _ in range(5):
         sim.offer(port, FRAMES)
@@ -147,7 +147,12 @@ def test_every_frame_off_the_wire_is_delivered_or_counted_by_name(drive, chip):
     port.close()
     counters = port.counters()
     assert counters.rx_packets == 4
-    assert counters.drops == {"rx_filtered": 2, "rx_crc_errors": 3, "rx_errors": 4, "rx_too_long": 5}
+    assert counters.drops == {
+        "rx_filtered": 2,
+        "rx_crc_errors": 3,
+        "rx_errors": 4,
+        "rx_too_long": 5,
+    }
 
 
 def test_an_overrun_of_the_packet_buffer_is_not_counted_twice(drive, family):
