@@ -6,10 +6,10 @@ from libc.stdint cimport uint8_t, uint32_t
 from libc.stdlib cimport calloc, free
 from libc.string cimport memcpy
 
-from pydrv._fast.batch cimport gather
 from pydrv._fast.cpu cimport load_acquire, monotonic, prefetch_to_write, store_release
 from pydrv._fast.driver cimport enter_driver
 from pydrv._fast.handler cimport Handler, handler_function, swap_addresses
+from pydrv._fast.parts cimport gather
 from pydrv._fast.pump cimport Pump, attend_all, in_flight
 from pydrv._fast.ring cimport CONTINUED, Desc, unused, used
 from pydrv._fast.socket cimport Socket

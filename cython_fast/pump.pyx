@@ -10,6 +10,7 @@ from libc.string cimport memcpy
 
 from pydrv._fast.cpu cimport load_acquire
 from pydrv._fast.driver cimport Driver
+from pydrv._fast.parts cimport count_parts
 from pydrv._fast.ring cimport (
     CONTINUED, Desc, before_wrap, consume_up_to, consumed, copy_in, copy_out, desc_at,
     produce_up_to, produced, slot_of, unused, used
@@ -212,14 +213,6 @@ cdef void collect(Pump pump) noexcept nogil:
 cdef inline void note(Pump pump, uint64_t addr, bint lent) noexcept nogil:
     if pump.lent:
         pump.lent[addr // pump.umem.frame_size] = lent
-
-
-cdef inline uint32_t count_parts(Umem umem, const Desc *part) noexcept nogil:
-    cdef uint32_t parts = 0
-    while part:
-        parts += 1
-        part = next_part(umem, part)
-    return parts
 
 
 cdef int disown(Pump pump, frames) except -1:

@@ -7,8 +7,9 @@ from pydrv._fast.umem import Umem
 from pydrv._fast.verbs import Consumer, Producer
 from pydrv.errors import ClosedError, DeviceError, Error, LinkError, SetupError, UsageError
 from pydrv.ports import open, open_together
+from pydrv.xsk.fields import address
 from pydrv.xsk.forwarding import Forwarder, run
-from pydrv.xsk.handlers import Handler, drop, swap_macs
+from pydrv.xsk.handlers import Handler, drop, handler, swap_macs
 from pydrv.xsk.port import Port
 from pydrv.xsk.reports import Counters, Link, Statistics, Totals
 from pydrv.xsk.waiting import poll
@@ -34,7 +35,9 @@ __all__ = [
     "Totals",
     "Umem",
     "UsageError",
+    "address",
     "drop",
+    "handler",
     "open",
     "open_together",
     "poll",

@@ -10,6 +10,10 @@ from pydrv.errors import UsageError
 from pydrv.xsk.forwarding import Forwarder
 from pydrv.xsk.port import Port
 
+# Seconds for the packets that have arrived to leave. Live traffic may never pause.
+CAPTURE_DRAIN = 5.0
+LIVE_DRAIN = 0.05
+
 
 class Bridge:
     """Queue n of each port feeds queue n of the other. Give each of `workers` a thread."""
@@ -24,7 +28,7 @@ class Bridge:
         busy: bool = False,
         cpus: Sequence[int] = (),
     ) -> None:
-        self._ports = (left, right)
+        self.ports = (left, right)
         self._forwarders = []
         node = right.numa_node if left.numa_node is None else left.numa_node
         for queue in range(min(left.queues, right.queues)):
@@ -42,7 +46,7 @@ class Bridge:
 
     def captures_are_through(self) -> bool:
         """Whether there are software NICs with rx= files, and all have delivered them."""
-        states = [getattr(port, "device", None) for port in self._ports if port.simulated]
+        states = [getattr(port, "device", None) for port in self.ports if port.simulated]
         done = [getattr(device, "rx_file_done", None) for device in states]
         return True in done and False not in done
 
@@ -50,8 +54,7 @@ class Bridge:
         if cpu is not None:
             os.sched_setaffinity(0, {cpu})  # On Linux, 0 is the calling thread.
         forwarder.run()
-        if self.captures_are_through():
-            forwarder.drain()
+        forwarder.drain(CAPTURE_DRAIN if self.captures_are_through() else LIVE_DRAIN)
 
 
 def choose_cpus(text: str, queues: int) -> list[int]:

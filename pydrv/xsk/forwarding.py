@@ -48,8 +48,8 @@ class Forwarder:
             self._loop.stopped = False
             self._flush(Deadline(FLUSH_TIMEOUT))
 
-    def drain(self, timeout: float = 1.0) -> None:
-        """Forward until nothing is left, for traffic that is known to have ended."""
+    def drain(self, timeout: float) -> None:
+        """Forward until nothing is left, for `timeout` seconds at most."""
         deadline = Deadline(timeout)
         while self._flush(deadline) and self._has_work() and deadline.remaining:
             pass

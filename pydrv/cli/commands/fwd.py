@@ -21,8 +21,12 @@ def fwd(
         str | None, typer.Option(metavar="LIST", help="Pin the threads, as in 2,3 or 4-7.")
     ] = None,
     mtu: Mtu = 1500,
+    handler: Annotated[
+        str | None,
+        typer.Option(metavar="FILE:FUNCTION", help="A compiled handler to call for each packet."),
+    ] = None,
     busy: Annotated[bool, typer.Option("--busy", help="Spin even when idle.")] = False,
-    batch: Annotated[int, typer.Option(metavar="N", help="Packets moved at a time.")] = 256,
+    batch: Annotated[int, typer.Option(min=1, metavar="N", help="Packets at a time.")] = 256,
     json: Json = False,
 ) -> None:
     """Forward between two ports, in both directions.
@@ -34,11 +38,13 @@ def fwd(
     from pydrv.apps.forward import Bridge, choose_cpus
     from pydrv.cli.display import Reporter
     from pydrv.ports import open_together
+    from pydrv.xsk.handlers import load_handler
 
     pinned = [] if cpus is None else choose_cpus(cpus, queues)
+    compiled = None if handler is None else load_handler(handler)
     with ExitStack() as stack:
         ports = [stack.enter_context(p) for p in open_together([a, b], queues=queues, mtu=mtu)]
-        bridge = Bridge(ports[0], ports[1], batch=batch, busy=busy, cpus=pinned)
+        bridge = Bridge(ports[0], ports[1], compiled, batch=batch, busy=busy, cpus=pinned)
         reporter = Reporter(ports, json=json)
         reporter.watch(
             bridge.workers, bridge.stop, duration=duration, until=bridge.captures_are_through
@@ -52,14 +58,14 @@ def demo(duration: Duration = 3.0, json: Json = False) -> None:
 
     Example: pydrv demo --duration 10
     """
-    from pydrv.apps.demo import flooded_ports
-    from pydrv.apps.forward import Bridge
+    from pydrv.apps.demo import FloodedBridge
     from pydrv.cli.display import Reporter
+    from pydrv.ports import open
 
     if not json:
-        print("Forwarding 64-byte frames between two simulated 82599 NICs, on one core.")
-    with flooded_ports() as (left, right):
-        bridge = Bridge(left, right)
+        print("Forwarding 64-byte frames between two simulated 10G NICs, on one core.")
+    with open("sim:82599") as left, open("sim:x540") as right:
+        bridge = FloodedBridge(left, right)
         reporter = Reporter([left, right], json=json)
         reporter.watch(bridge.workers, bridge.stop, duration=duration)
     rate = (left.counters().tx_packets + right.counters().tx_packets) / reporter.seconds

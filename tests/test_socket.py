@@ -1,0 +1,128 @@
+"""What the ring verbs and the batch level refuse, and how they share a UMEM."""
+
+import asyncio
+import os
+from contextlib import ExitStack
+
+import numpy as np
+import pytest
+
+import pydrv
+from pydrv import sim
+from tests.traffic import numbered, packets
+
+
+@pytest.fixture
+def socket():
+    with pydrv.open("sim:82599") as port:
+        yield port.socket(pydrv.Umem(256), tx=64)
+
+
+@pytest.mark.parametrize(
+    ("options", "remedy"),
+    [
+        ({"frames": 0}, "use 1 to"),
+        ({"frames": 1 << 40}, "use 1 to"),
+        ({"frame_size": 1800}, "2048 or 4096"),
+        ({"frame_size": 2304}, "unaligned=True"),
+        ({"frame_size": "4096"}, "2048 or 4096"),
+        ({"headroom": 3393}, "use 0 to 3392"),
+    ],
+)
+def test_a_umem_that_the_kernel_would_refuse_names_the_valid_values(options, remedy):
+    with pytest.raises(pydrv.UsageError, match=remedy):
+        pydrv.Umem(**options)
+
+
+def test_verbs_stay_within_what_was_claimed(socket):
+    assert socket.fill.reserve(4096) == (0, 0)
+    assert socket.fill.reserve(3) == (3, 0)
+    for stray in [
+        lambda: socket.fill.write(1, [0, 0, 0]),
+        lambda: socket.fill.write(-1, [0]),
+        lambda: socket.fill.submit(4),
+        lambda: socket.fill.cancel(4),
+        lambda: socket.rx.read(0, 1),
+        lambda: socket.rx.release(1),
+    ]:
+        with pytest.raises(pydrv.UsageError, match="not yours"):
+            stray()
+    socket.fill.cancel(2)
+    assert socket.fill.reserve(1) == (1, 1)
+
+
+@pytest.mark.parametrize(
+    ("ring", "entries"),
+    [
+        ("fill", [1.5]),
+        ("fill", [-1]),
+        ("fill", np.zeros(1, pydrv.XDP_DESC)),
+        ("fill", np.zeros(1)),
+        ("tx", [4096]),
+        ("tx", [(4096, 60)]),
+        ("tx", np.zeros(1, np.uint64)),
+    ],
+)
+def test_entries_of_the_wrong_kind_are_not_guessed_at(socket, ring, entries):
+    producer = getattr(socket, ring)
+    with pytest.raises(pydrv.UsageError, match=f"the {ring} ring takes"):
+        producer.write(producer.reserve(1)[1], entries)
+
+
+def test_a_umem_serves_one_level(socket):
+    socket.receive()
+    with pytest.raises(pydrv.UsageError, match="make another Umem"):
+        socket.fill.reserve(1)
+    socket.close()
+    other = socket.port.socket(pydrv.Umem(8))
+    other.fill.reserve(1)
+    with pytest.raises(pydrv.UsageError, match="make another Umem"):
+        other.receive()
+
+
+def test_rows_that_never_fit_are_counted(socket):
+    batch = socket.umem.batch(numbered(100))
+    assert (socket.send(batch), packets(batch)) == (64, numbered(36, first=64))
+    del batch
+    assert socket.totals() == pydrv.Totals(received=0, sent=64, drops={"tx_ring_full": 36})
+
+
+def test_idle_sockets_leave_frames_for_a_late_one():
+    umem = pydrv.Umem()
+    with ExitStack() as stack:
+        for _ in range(8):
+            late = stack.enter_context(pydrv.open("sim:82576")).socket(umem)
+            late.receive()
+        sim.inject(late.port, numbered(20))
+        assert packets(late.receive(timeout=30)) == numbered(20)
+    assert umem.audit()["free"] == umem.frames
+
+
+def test_a_packet_wakes_an_async_reader_and_close_ends_it(socket):
+    async def read():
+        loop = asyncio.get_running_loop()
+        loop.call_later(0.005, sim.inject, socket.port, numbered(3))
+        received = []
+        async for batch in socket:
+            received += packets(batch)
+            socket.close()
+        return received
+
+    assert asyncio.run(asyncio.wait_for(read(), 30)) == numbered(3)
+
+
+@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+def test_a_forked_child_can_neither_use_nor_harm_the_parent_s_socket(socket):
+    batch = socket.umem.batch(numbered(1))
+    if not (child := os.fork()):
+        try:
+            socket.umem.data[:] = 0xFF
+            socket.receive()
+        except pydrv.Error:
+            socket.port.close()
+            os._exit(0)
+        finally:
+            os._exit(1)
+    assert os.waitpid(child, 0)[1] == 0
+    socket.send(batch)
+    assert socket.flush(30) and sim.drain(socket.port) == numbered(1)
