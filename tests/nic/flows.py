@@ -3,6 +3,7 @@
 import random
 import struct
 import time
+from functools import cache
 from typing import NamedTuple
 
 import pydrv
@@ -15,6 +16,7 @@ FOREIGN_MACS = bytes.fromhex("02aabbccddee 021122334455")
 ARP = bytes.fromhex("ffffffffffff 021122334455 0806").ljust(60, b"\0")
 
 
+@cache
 def toeplitz(key, data):
     """For each set bit of the data, XOR in the 32 bits of the key that start at that bit."""
     key_bits, data_bits = ("".join(f"{byte:08b}" for byte in text) for text in (key, data))

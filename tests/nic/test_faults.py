@@ -6,7 +6,9 @@ import signal
 import subprocess
 import sys
 import threading
+import time
 import weakref
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -99,6 +101,29 @@ def test_a_hang_that_resets_do_not_cure_becomes_an_error(drive, family):
             send(socket)
             watch(port, 3)
     assert port.device.closed
+
+
+def test_resets_under_a_forwarding_thread_lose_track_of_no_frame(drive, family):
+    port, umem = drive(family), pydrv.Umem(1024)
+    socket = port.socket(umem)
+    sim.discard(port)
+    sim.repeat(port, FRAMES)
+    forwarder = pydrv.Forwarder({socket: socket})
+    with ThreadPoolExecutor(1) as thread:
+        running = thread.submit(forwarder.run, 60)
+        for _ in range(10):
+            sent = port.device.sent_frames
+            while port.device.sent_frames == sent and not running.done():
+                time.sleep(0.001)
+            port.watchdog.restart()
+        forwarder.stop()
+        running.result()
+    port.close()
+    counters = port.counters()
+    assert counters.tx_packets == port.device.sent_frames > 0
+    assert counters.tx_packets + counters.drops.get("tx_abandoned", 0) == socket.totals().sent
+    assert counters.rx_packets == socket.totals().sent + sum(socket.totals().drops.values())
+    assert umem.audit()["free"] == 1024
 
 
 def test_ctrl_c_ends_a_run_whose_tx_is_frozen(drive):
