@@ -7,7 +7,7 @@ from pydrv._fast.model import Engine
 from pydrv.sim.chips import Chip
 from pydrv.sim.clock import Clock
 from pydrv.sim.faults import Faults
-from pydrv.sim.rules import RuleError
+from pydrv.sim.rules import UNFORGIVEN, RuleError
 
 BAR_SIZE = 512 * 1024
 ALL_ONES = 0xFFFF_FFFF
@@ -96,7 +96,7 @@ class Core:
         )
 
     def require(self, condition: object, rule: str, detail: str) -> None:
-        if not condition and (self.strict or rule == "dma-fault"):
+        if not condition and (self.strict or rule in UNFORGIVEN):
             self.violations.append(RuleError(self.name, rule, detail))
             if self.strict:
                 raise self.violations[-1]

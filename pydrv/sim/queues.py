@@ -94,9 +94,14 @@ class Queues:
         self.core.require(off, "ring-while-enabled", self.name(index))
         if register in (BASE_LOW, LENGTH):
             self.core.require(not value % 128, "ring-alignment", f"{self.name(index)}, {value:#x}")
-        if self.states.get(index) is State.LATE:
+        state = self.states.get(index)
+        if state in (State.STOPPING, State.LATE):
             self._halt(index)
         self.core[offset] = value & WRITABLE[register]
+        if state is State.ON and register == HEAD:  # (DPDK: ixgbe_dev_rx_queue_start)
+            self.core[self.blocks[index] + TAIL] = value & 0xFFFF
+            del self.states[index]
+            self._enable(index)
 
     def _read_head(self, offset: int) -> int:
         index = self.index_at(offset)

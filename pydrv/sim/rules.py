@@ -46,6 +46,17 @@ RULES = {
     "tx-context": "Give an offload a context descriptor whose lengths fit the packet.",
 }
 
+# Breaking these stops a queue or loses a packet, so they are reported whichever driver it is.
+UNFORGIVEN = {
+    "dma-fault",
+    "tail-range",
+    "tail-overrun",
+    "tx-descriptor-type",
+    "tx-too-long",
+    "tx-partial-packet",
+    "tx-context",
+}
+
 
 class RuleError(Error):
     """A driver broke a rule of the hardware.
