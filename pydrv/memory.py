@@ -37,7 +37,7 @@ def allocate(size: int, *, hugepages: bool | None = None, node: int | None = Non
     if node is not None and node not in huge.numa_nodes():
         raise UsageError(f"there is no NUMA node {node}: use one of {huge.numa_nodes()}")
     if hugepages or (hugepages is None and size >= LARGE):
-        for pool in huge.usable_pools(size, node):
+        for pool in huge.usable_pools(size, node, insist=bool(hugepages)):
             with contextlib.suppress(OSError):  # Another process was quicker, or a cgroup objects.
                 return _huge_pages(pool.bytes_for(size), pool.page_size, node)
         if hugepages:

@@ -90,7 +90,7 @@ def show_report(sections: dict[str, list[Finding]], *, json: bool) -> None:
     for name, found in sections.items():
         console.print(name, style="bold")
         _show_findings(console, found)
-    console.print(f"\n{count} problem{'s' * (count > 1)} to fix." if count else "\nReady.")
+    console.print(f"\n{count} problem{'s' * (count > 1)} to fix." if count else "\nNo problems.")
 
 
 def _show_findings(console: Console, findings: Iterable[Finding]) -> None:

@@ -6,6 +6,7 @@ import shlex
 import signal
 import subprocess
 import threading
+import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import NamedTuple
@@ -18,6 +19,9 @@ from pydrv.host.pci import DEVICES, VFIO_DRIVER, PciDevice
 DRIVERS = "/sys/bus/pci/drivers"
 PROBE = "/sys/bus/pci/drivers_probe"
 MODPROBE_TIMEOUT = 60
+RELEASE_TIMEOUT = 10
+# What a port may be on in place of its own kernel driver.
+STAND_INS = (None, VFIO_DRIVER, "pci-stub", "uio_pci_generic", "igb_uio")
 
 
 class Step(NamedTuple):
@@ -61,7 +65,7 @@ def unbind(
     let go, and waits until it has.
     """
     devices = sorted(set(devices))
-    moving = [device for device in devices if device.driver in (VFIO_DRIVER, None)]
+    moving = [device for device in devices if device.driver in STAND_INS]
     _refuse_if_unsafe("unbind", devices, [] if force else moving)
     steps = []
     for device in moving:
@@ -234,6 +238,7 @@ class _State(NamedTuple):
         device = self.device
         outcome = f"{device} could not be put back as it was, on {self.driver or 'no driver'}."
         if device.driver != self.driver:
+            _wait_until_closed(device, outcome)
             _run(_move(device, self.driver), outcome)
         steps = [_write(f"{DEVICES}/{device}/driver_override", "")]
         now = self.of(device)
@@ -246,6 +251,15 @@ class _State(NamedTuple):
             if value != now.settings.get(setting)
         ]
         _run(steps, outcome)
+
+
+def _wait_until_closed(device: PciDevice, outcome: str) -> None:
+    """Unbinding a port that is open would block in the kernel, deaf to any signal."""
+    deadline = time.monotonic() + RELEASE_TIMEOUT
+    while device.driver == VFIO_DRIVER and (uses := usage.uses(device)):
+        if time.monotonic() >= deadline:
+            raise SetupError(f"{outcome} It is {uses[0]}: stop that, then `pydrv unbind {device}`.")
+        time.sleep(0.05)
 
 
 def _restore(states: list[_State]) -> None:

@@ -79,7 +79,7 @@ def _driver(device: PciDevice) -> Finding:
     fix = _bind_command(device)
     if uses := usage.uses(device):
         text += f", and is in use: {'; '.join(uses)}"
-        fix = f"Choose another port, or cut that off with:\n{fix} --force"
+        fix = f"Choose another port or, to take it all the same:\n{fix} --force"
     if device.interfaces:
         fix += f"\nOr leave it with the kernel and use xdp:{device.interfaces[0]}."
     return Finding("problem", "driver", text, fix)

@@ -43,15 +43,18 @@ def _read_pool(folder: Path) -> Pool:
     return Pool(folder, kib * 1024, total, free - promised)
 
 
-def usable_pools(size: int, node: int | None) -> list[Pool]:
-    """The pools that can supply `size` bytes: least waste first, then the largest pages."""
-    allowed = memlock.allowance()
+def usable_pools(size: int, node: int | None, *, insist: bool = False) -> list[Pool]:
+    """The pools that can supply `size` bytes: least waste first, then the largest pages.
+
+    A page is locked whole, once for each IOMMU group that maps it. So unless the caller
+    insists, rounding up may cost only a small part of the locked-memory limit.
+    """
+    allowed = None if insist else memlock.allowance()
     usable = [
         pool
         for pool in pools(node)
         if pool.free >= pool.pages_for(size)
-        # A page is locked whole. Rounding up must not break a limit that `size` would keep.
-        and not (allowed is not None and size <= allowed < pool.bytes_for(size))
+        and (allowed is None or pool.bytes_for(size) - size <= allowed // 8)
     ]
     return sorted(usable, key=lambda pool: (pool.bytes_for(size), -pool.page_size))
 
@@ -61,18 +64,18 @@ def check(size: int, node: int | None) -> Finding:
     if usable_pools(size, node):
         return Finding("ok", "huge pages", inventory())
     where = "" if node is None else f" on NUMA node {node}"
-    text = f"there are no huge pages for {amount(size)}{where} ({inventory()})"
+    text = f"there are no suitable huge pages for {amount(size)}{where} ({inventory()})"
     return Finding("advice", "huge pages", text, _how_to_reserve(size, node))
 
 
 def explain_shortage(size: int, node: int | None) -> str:
     """Why huge pages that were insisted on could not be had."""
-    finding = check(size, node)
-    if finding.level == "ok":
+    if usable_pools(size, node, insist=True):
         return (
-            f"the kernel refused {amount(size)} of huge pages ({finding.text}). Raise this "
+            f"the kernel refused {amount(size)} of huge pages ({inventory()}). Raise this "
             "cgroup's limit (hugetlb.*.max; hugepages-* in Kubernetes) or leave out hugepages=True."
         )
+    finding = check(size, node)
     return f"{finding.text}. Leave out hugepages=True, or reserve some:\n    {finding.fix}"
 
 

@@ -19,6 +19,8 @@ def uses(device: PciDevice) -> list[str]:
         # vfio-pci enables a device only for as long as a process has it open.
         is_open = sysfs.read(device.path / "enable") not in ("", "0")
         return [f"open in {holder_names(device) or 'another process'}"] if is_open else []
+    if sysfs.names(device.path / "uio") and (holders := holder_names(device)):
+        return [f"open in {holders}"]
     found = []
     for interface in device.interfaces:
         for name in _stacked_on(interface):
@@ -59,6 +61,7 @@ def hidden_routes(device: PciDevice) -> list[str]:
 def holder_names(device: PciDevice) -> str:
     """The processes that hold the port or its IOMMU group, as far as this user can see."""
     own_nodes = [f"/dev/vfio/devices/{name}" for name in sysfs.names(device.path / "vfio-dev")]
+    own_nodes += [f"/dev/{name}" for name in sysfs.names(device.path / "uio")]
     holders = process.holders(f"/dev/vfio/{device.group}", *own_nodes)
     return ", ".join(f"{name} (pid {pid})" for pid, name in sorted(holders.items()))
 

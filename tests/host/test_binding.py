@@ -5,7 +5,7 @@ import signal
 import pytest
 
 from pydrv.errors import SetupError, UsageError
-from pydrv.host import sysfs, usage
+from pydrv.host import binding, sysfs, usage
 from pydrv.host.binding import bind, restoring, unbind
 from tests.host.machine import failure
 
@@ -133,6 +133,26 @@ def test_an_open_port_is_not_unbound_as_that_would_block(machine):
     with pytest.raises(SetupError, match=r"open in testpmd \(pid 4242\)"):
         unbind([port])
     assert machine.writes == []
+
+
+def test_a_port_that_dpdk_left_on_uio_is_given_back_once_closed(machine):
+    port = machine.add("0000:03:00.0", "uio_pci_generic")
+    machine.kernel_names[port.address] = ("ixgbe", "left0")
+    machine.folder(f"sys/bus/pci/devices/{port}/uio/uio3")
+    (fd := machine.folder("proc/4242/fd") / "7").symlink_to("/dev/uio3")
+    with pytest.raises(SetupError, match="pid 4242"):
+        unbind([port])
+    fd.unlink()
+    unbind([port])
+    assert port.driver == "ixgbe"
+
+
+def test_restoring_gives_up_on_a_port_left_open_and_does_the_rest(machine, pair, monkeypatch):
+    monkeypatch.setattr(binding, "RELEASE_TIMEOUT", 0)
+    with pytest.raises(SetupError, match="could not be put back"), restoring(pair):
+        bind(pair)
+        machine.file(f"sys/bus/pci/devices/{pair[0]}/enable", 1)
+    assert drivers(pair) == ["vfio-pci", "ixgbe"]
 
 
 def test_borrowed_ports_are_restored_despite_two_interrupts(machine, pair, monkeypatch):

@@ -5,9 +5,9 @@ from pathlib import Path
 
 import pytest
 
-from pydrv import memory
+from pydrv import Umem, memory
 from pydrv.errors import SetupError, UsageError
-from pydrv.host import hugepages
+from pydrv.host import checks, hugepages
 from pydrv.host.findings import amount
 from pydrv.memory import allocate
 from tests.host.machine import MIB, failure
@@ -52,9 +52,12 @@ def test_gigantic_pages_serve_a_umem_but_no_ring_and_no_small_limit(machine, ask
     assert asked == []
     allocate(4 * MIB)
     assert asked == [(GIB, GIB)]
-    memlock_limit[:] = 8 * MIB, 8 * MIB
+    memlock_limit[:] = GIB, GIB  # The page would fit, but not with the rings or a second group.
     allocate(4 * MIB)
     assert len(asked) == 1
+    with pytest.raises(SetupError, match="refused"):
+        allocate(4 * MIB, hugepages=True)
+    assert len(asked) == 2
 
 
 def test_insisting_on_a_pool_that_is_used_up(machine):
@@ -76,6 +79,10 @@ def test_a_refusal_with_pages_free_points_at_the_cgroup(machine, asked):
     machine.add_hugepages(2048, total=64, free=64)
     with pytest.raises(SetupError, match="cgroup"):
         allocate(2 * MIB, hugepages=True)
+
+
+def test_the_doctor_knows_the_default_umem():
+    assert Umem().data.nbytes == checks.DEFAULT_UMEM
 
 
 def test_impossible_requests():
