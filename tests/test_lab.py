@@ -19,6 +19,7 @@ from pydrv.lab.shares import shares
         ({"nic": "vfio-user:"}, "Use igb, 82599 or vfio-user"),
         ({"nic": "vfio-user:absent.sock"}, "absent.sock is not a socket"),
         ({"nic": "vfio-user:" + "a," * 9}, "room for 8 ports"),
+        ({"trace": Path("log")}, "Add --nic 82599"),
         ({"cpus": 0}, "1 to 64 CPUs"),
     ],
 )

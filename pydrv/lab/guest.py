@@ -145,7 +145,7 @@ def boot(image: Image, machine: Machine, folders: Sequence[Path]) -> Iterator[Gu
         scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="pydrv-lab-")))
         sockets = machine.sockets
         if machine.nic == "82599":
-            sockets = stack.enter_context(_software_82599(scratch))
+            sockets = stack.enter_context(_software_82599(scratch, machine.trace))
         drivers = {"igb": ["igb"], "82599": ["ixgbe"]}.get(machine.nic.lower(), ["igb", "ixgbe"])
         (scratch / "boot").mkdir()
         write_boot_folder(scratch / "boot", shared, [*drivers, "vfio_pci"])
@@ -174,11 +174,12 @@ def boot(image: Image, machine: Machine, folders: Sequence[Path]) -> Iterator[Gu
 
 
 @contextmanager
-def _software_82599(scratch: Path) -> Iterator[list[Path]]:
+def _software_82599(scratch: Path, trace: Path | None) -> Iterator[list[Path]]:
     sockets = [scratch / f"port{index}" for index in range(PORTS)]
+    options = [f"--trace={trace}"] if trace else []
     with (scratch / "faults").open("wb") as faults:
         server = subprocess.Popen(
-            [sys.executable, "-P", "-m", "pydrv.sim.serve", *sockets],
+            [sys.executable, "-P", "-m", "pydrv.sim.serve", *options, *sockets],
             stdin=subprocess.PIPE,  # it ends when this closes, however we end
             stdout=subprocess.DEVNULL,
             stderr=faults,

@@ -38,6 +38,7 @@ class Machine:
     cpus: int = 2
     iommu: bool = True
     shared_group: bool = False  # the second and third ports are in one IOMMU group
+    trace: Path | None = None  # where the software 82599 logs each register access
 
     def __post_init__(self) -> None:
         if self.nic.lower() not in ("igb", "82599") and not self.sockets:
@@ -49,6 +50,8 @@ class Machine:
         for socket in self.sockets:
             if not socket.is_socket():
                 raise UsageError(f"{socket} is not a socket. Start the device server first.")
+        if self.trace and self.nic != "82599":
+            raise UsageError("only the software 82599 can trace its driver. Add --nic 82599.")
         if not 1 <= self.cpus <= MOST_CPUS:
             raise UsageError(f"the lab can have 1 to {MOST_CPUS} CPUs, not {self.cpus}.")
 
@@ -73,9 +76,8 @@ def qemu_command(
 
     The ports are served on `sockets`, or are QEMU's own igb if there are none.
     """
-    options = f"{KERNEL_OPTIONS} hugepages={HUGEPAGES}"
-    if machine.icount:
-        options += " pydrv.icount=1"  # tells `pydrv compare` what a nanosecond means
+    clock = "instructions" if machine.icount else "time"  # for `pydrv compare` to read
+    options = f"{KERNEL_OPTIONS} hugepages={HUGEPAGES} pydrv.lab={clock}"
     command = [*image.qemu(), *_processor(image, machine)]
     # A device server reaches the guest's memory through this file.
     command += ["-object", f"memory-backend-memfd,id=ram,size={MEMORY},share=on"]

@@ -2,11 +2,14 @@
 
 import sys
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from pydrv.cli.app import SET_UP, app
+
+if TYPE_CHECKING:
+    from pydrv.lab.machine import Machine
 
 lab = typer.Typer(no_args_is_help=True)
 app.add_typer(lab, name="lab", rich_help_panel=SET_UP)
@@ -23,6 +26,10 @@ Icount = Annotated[
     typer.Option("--icount", help="One CPU, whose clock counts an instruction as a nanosecond."),
 ]
 Cpus = Annotated[int, typer.Option(metavar="N", help="The guest's CPUs.")]
+Trace = Annotated[
+    Path | None,
+    typer.Option(metavar="FILE", help="With --nic 82599, log registers for pydrv trace --file."),
+]
 Shared = Annotated[
     list[Path] | None,
     typer.Option(metavar="FOLDER", help="Share this folder too. May be repeated."),
@@ -64,30 +71,39 @@ def run(
     icount: Icount = False,
     cpus: Cpus = 2,
     share: Shared = None,
+    trace: Trace = None,
 ) -> None:
     """Run a command in the guest, as root, in this folder, with this pydrv and python.
 
     Example: pydrv lab run -- sh -c 'pydrv bind 02:00.0 && pydrv selftest 02:00.0'
     """
-    _enter(command, nic, icount, cpus, share, terminal=False)
+    from pydrv.lab.machine import Machine
+
+    _enter(Machine(nic, icount, cpus, trace=trace), command, share, terminal=False)
 
 
 @lab.command()
-def shell(nic: Nic = "igb", icount: Icount = False, cpus: Cpus = 2, share: Shared = None) -> None:
+def shell(
+    nic: Nic = "igb",
+    icount: Icount = False,
+    cpus: Cpus = 2,
+    share: Shared = None,
+    trace: Trace = None,
+) -> None:
     """Open a root shell in the guest, in this folder. Leaving it stops the guest.
 
     Example: pydrv lab shell --nic 82599
     """
-    _enter(["bash"], nic, icount, cpus, share, terminal=sys.stdin.isatty())
+    from pydrv.lab.machine import Machine
+
+    _enter(Machine(nic, icount, cpus, trace=trace), ["bash"], share, terminal=sys.stdin.isatty())
 
 
 def _enter(
-    command: list[str], nic: str, icount: bool, cpus: int, share: list[Path] | None, terminal: bool
+    machine: "Machine", command: list[str], share: list[Path] | None, terminal: bool
 ) -> None:
     from pydrv.lab import attach, guest, image
-    from pydrv.lab.machine import Machine
 
-    machine = Machine(nic, icount, cpus)
     built = image.build(_show)
     if terminal:
         _show("Starting the lab; `exit` stops it")
