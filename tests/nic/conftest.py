@@ -3,6 +3,7 @@ from contextlib import ExitStack
 import pytest
 
 from pydrv import ports
+from pydrv.nic import observe
 from pydrv.sim import SoftwareNic
 
 
@@ -36,3 +37,12 @@ def drive():
         yield drive
     assert not any(device.violations for device in devices)
     assert all(device.closed for device in devices)
+
+
+@pytest.fixture
+def accesses():
+    """Every access that a driver makes."""
+    seen = []
+    observe.observers.append(seen.append)
+    yield seen
+    observe.observers.remove(seen.append)

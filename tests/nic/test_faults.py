@@ -188,9 +188,11 @@ def test_a_queue_that_will_not_stop_is_reset_before_its_memory_goes(drive, famil
     assert port.watchdog.resets == 1 and round_trip(steady)
 
 
-def test_dma_that_will_not_stop_is_flushed_and_reset(drive, chip):
+def test_dma_that_will_not_stop_is_flushed_and_reset(drive, chip, accesses):
     port = drive(chip, faults={"master_stuck": True})
-    assert port.device.core.resets == (2 if port.chip.family == "ixgbe" else 1)
+    flushed = any(access.steps[-1].name == "flush_stuck_dma" for access in accesses)
+    expected = (2, True) if port.chip.family == "ixgbe" else (1, False)
+    assert (port.device.core.resets, flushed) == expected
     assert round_trip(port.socket(pydrv.Umem(64)))
 
 
@@ -201,26 +203,18 @@ def resources():
 
 
 @pytest.mark.parametrize("chip", ["82599", "x540", "i210"])
-def test_a_failure_at_each_step_of_bring_up_leaves_nothing_behind(chip):
-    first_access, count = {}, []
-
-    def note(access):
-        if access.kind != "sleep":
-            first_access.setdefault(access.steps, len(count))
-            count.append(access)
-
-    pydrv.nic.observe.observers.append(note)
-    try:
-        port = ports.drive(SoftwareNic(chip))
-        port.socket(pydrv.Umem(64))
-    finally:
-        pydrv.nic.observe.observers.remove(note)
+def test_a_failure_at_each_step_of_bring_up_leaves_nothing_behind(chip, accesses):
+    port = ports.drive(SoftwareNic(chip))
+    port.socket(pydrv.Umem(64))
+    first_access = {}
+    for number, access in enumerate(access for access in accesses if access.kind != "sleep"):
+        first_access.setdefault(access.steps, number)
     port.close()
     descriptors, threads, _ = resources()
     assert len(first_access) > 12
-    for accesses in first_access.values():
+    for number in first_access.values():
         device = SoftwareNic(chip)
-        device.faults.fail_after = accesses
+        device.faults.fail_after = number
         with pytest.raises(pydrv.DeviceError, match="reads all ones"), ports.drive(device) as port:
             socket = port.socket(pydrv.Umem(64))
             port.watchdog.check()  # Nothing tells a write that it went nowhere.

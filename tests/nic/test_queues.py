@@ -156,14 +156,15 @@ def test_every_frame_off_the_wire_is_delivered_or_counted_by_name(drive, chip):
 
 
 def test_an_overrun_of_the_packet_buffer_is_not_counted_twice(drive, family):
-    far, port = drive(family), drive(family, faults={"packet_buffer": 8})
+    far, port = drive(family), drive(family, faults={"packet_buffer": 8}, promiscuous=False)
     sim.cable(far, port, flow_control=False)
     umem = pydrv.Umem(1024)
     sender, receiver = far.socket(umem, rx=0), primed(port, umem)
-    sender.send(umem.batch(FRAMES))
+    sim.offer(port, FRAMES[:2])
+    sender.send(umem.batch([ARP] * 200))
     assert sender.flush(5)
     received = len(take_all(receiver))
-    assert port.counters().drops == {"rx_missed": 200 - received}
+    assert port.counters().drops == {"rx_missed": 200 - received, "rx_filtered": 2}
 
 
 def test_frames_left_in_the_nic_at_close_are_counted(drive, family):

@@ -11,14 +11,6 @@ from pydrv.nic import observe, watchdog
 from tests.nic.flows import ARP
 
 
-@pytest.fixture
-def accesses():
-    seen = []
-    observe.observers.append(seen.append)
-    yield seen
-    observe.observers.remove(seen.append)
-
-
 def test_no_two_registers_or_fields_overlap(drive, family):
     regs = drive(family).regs
     assert Counter(register.offset for register in regs).most_common(1)[0][1] == 1
