@@ -1,7 +1,5 @@
 """The per-packet loops of capture files: libpcap's reader, and pcap's records for the writer."""
 
-from cpython.buffer cimport PyBUF_WRITE
-from cpython.memoryview cimport PyMemoryView_FromMemory
 from libc.stdint cimport int64_t, uint8_t, uint32_t, uint64_t
 from libc.stdio cimport _IOFBF, FILE, fclose, feof, setvbuf
 from libc.string cimport memcpy
@@ -56,11 +54,14 @@ cdef void *function(library, str name) except NULL:
 
 cdef ssize_t read_stream(void *cookie, char *buffer, size_t size) noexcept with gil:
     cdef Parser parser = <Parser>cookie
+    cdef bytes chunk
     try:
-        return parser.stream.readinto1(PyMemoryView_FromMemory(buffer, size, PyBUF_WRITE))
+        chunk = parser.stream.read1(size)
     except BaseException as error:  # It cannot pass through C, so it waits on the other side.
         parser.stream_error = error
         return -1
+    memcpy(buffer, <const char *>chunk, len(chunk))
+    return len(chunk)
 
 
 cdef class Parser:
@@ -154,13 +155,9 @@ def pack_records(
     const uint32_t[::1] original_lengths,
     const int64_t[::1] times,
 ):
-    """A Block as it stands in a pcap file."""
-    cdef size_t i, count = len(offsets), size = 0, available = len(data)
-    if not len(offsets) == len(lengths) == len(original_lengths) == len(times):
-        raise ValueError("the columns of a block must be equally long")
+    """A Block, already checked, as it stands in a pcap file."""
+    cdef size_t i, count = len(offsets), size = 0
     for i in range(count):
-        if offsets[i] > available or lengths[i] > available - offsets[i]:
-            raise ValueError(f"packet {i} lies outside the block's data")
         size += sizeof(Record) + lengths[i]
 
     cdef uint8_t[::1] records = np.empty(size, np.uint8)

@@ -4,11 +4,12 @@ import math
 import re
 from dataclasses import dataclass
 from decimal import Decimal
+from numbers import Integral
 from typing import Literal
 
 from pydrv.errors import UsageError
 
-CRC = 4
+ETHERNET_HEADER, VLAN_TAG, CRC = 14, 4, 4
 WIRE_OVERHEAD = CRC + 8 + 12  # bytes that each frame also takes: CRC, preamble, gap
 MIN_SIZE, MAX_SIZE = 64, 9728  # of a frame, CRC included
 IMIX = (64, 594, 64, 594, 64, 64, 1518, 64, 594, 64, 594, 64)  # 7 : 4 : 1, interleaved
@@ -101,6 +102,35 @@ def parse_count(text: str) -> int:
     if 0 < count < 2**63 and count == int(count):
         return int(count)
     raise UsageError(f"{text!r} is no count: write a whole number above 0, as in 1000, 10k or 2.5M")
+
+
+def parse_multiple(text: str) -> float:
+    """2, 0.5 or 10x."""
+    number, unit = _split(text)
+    if number > 0 and unit in ("", "x"):
+        return float(number)
+    raise UsageError(f"{text!r} is no multiple: write a number above 0, as in 2 or 0.5")
+
+
+def check_count(count: object, name: str, most: int = 2**63) -> None:
+    """For a count given in Python, where None means no limit."""
+    if count is not None and not (isinstance(count, Integral) and 1 <= int(count) <= most):
+        limit = f"from 1 to {most:,}" if most < 2**63 else "above 0"
+        raise UsageError(f"{name}={count!r} is out of range: use a whole number {limit}")
+
+
+def mtu_for(size: int, *, tagged: bool = False) -> int:
+    """The MTU that a frame of this size needs, and no less than the usual one."""
+    return max(size - ETHERNET_HEADER - VLAN_TAG * tagged - CRC, 1500)
+
+
+def parse_mac(text: str) -> bytes:
+    """aa:bb:cc:dd:ee:ff, also with hyphens, or as aabb.ccdd.eeff."""
+    groups = re.split(r"[-:.]", text.strip())
+    digits = "".join(group.zfill(2) if group else "?" for group in groups)
+    if len(groups) not in (1, 3, 6) or not re.fullmatch(r"[0-9a-fA-F]{12}", digits):
+        raise UsageError(f"{text!r} is no MAC address: write it as in 02:00:00:00:00:01")
+    return bytes.fromhex(digits)
 
 
 def parse_sizes(text: str | int) -> tuple[int, ...]:

@@ -2,17 +2,32 @@
 
 import math
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import FIRST_EXCEPTION, Future, wait
+from functools import partial
 from threading import Thread
-from typing import TypeVar
+from typing import Protocol, TypeVar
 
 from pydrv.errors import Error
+from pydrv.xsk.port import Port
 
 T = TypeVar("T")
 
 GLANCE = 0.05  # seconds between looks at `until`
 STOP_TIMEOUT = 10.0
+
+
+class Watch(Protocol):
+    """Like supervise(). The command line passes one that also shows rates."""
+
+    def __call__(
+        self,
+        workers: Sequence[Callable[[], T]],
+        stop: Callable[[], object],
+        *,
+        duration: float | None = None,
+        until: Callable[[], bool] | None = None,
+    ) -> list[T]: ...
 
 
 def supervise(
@@ -23,6 +38,7 @@ def supervise(
     until: Callable[[], bool] | None = None,
     report: Callable[[], object] | None = None,
     interval: float = 1.0,
+    raise_interrupt: bool = False,
 ) -> list[T]:
     """Run each worker in a thread and return their results, calling `report` every `interval`.
 
@@ -34,7 +50,7 @@ def supervise(
     next_report = now + interval
     futures: list[Future[T]] = []
     try:
-        futures.extend(map(_start, workers))
+        futures.extend(map(in_thread, workers))
         while now < deadline and not (until and until()):
             timeout = min(GLANCE, deadline - now, next_report - now)
             done, running = wait(futures, timeout, FIRST_EXCEPTION)
@@ -46,7 +62,8 @@ def supervise(
                 if report:
                     report()
     except KeyboardInterrupt:
-        pass
+        if raise_interrupt:
+            raise
     finally:
         stop()
         stuck = wait(futures, STOP_TIMEOUT).not_done
@@ -56,7 +73,11 @@ def supervise(
     return results
 
 
-def _start(worker: Callable[[], T]) -> Future[T]:
+# What an application runs under unless it is given a Watch of its own.
+unwatched: Watch = partial(supervise, raise_interrupt=True)
+
+
+def in_thread(worker: Callable[[], T]) -> Future[T]:
     future: Future[T] = Future()
 
     def work() -> None:
@@ -68,3 +89,10 @@ def _start(worker: Callable[[], T]) -> Future[T]:
     # Unlike an executor's thread, a daemon that is stuck does not keep the process alive.
     Thread(target=work, daemon=True).start()
     return future
+
+
+def captures_are_through(ports: Iterable[Port]) -> bool:
+    """An `until`: there are software NICs with rx= files, and all have delivered them."""
+    devices = [getattr(port, "device", None) for port in ports if port.simulated]
+    done = [getattr(device, "rx_file_done", None) for device in devices]
+    return True in done and False not in done

@@ -7,6 +7,8 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from pydrv.errors import UsageError
+
 ETHERNET = 1  # pcap's number for the link type
 
 
@@ -31,6 +33,26 @@ class Block:
             lengths,
             np.full(len(packets), times, np.int64),
         )
+
+    @classmethod
+    def join(cls, blocks: Sequence["Block"]) -> Self:
+        """One block with the packets of all."""
+        starts = np.cumsum([0, *(len(block.data) for block in blocks)], dtype=np.uint64)
+        return cls(
+            np.concatenate([block.data for block in blocks]),
+            np.concatenate([block.offsets + starts[i] for i, block in enumerate(blocks)]),
+            np.concatenate([block.lengths for block in blocks]),
+            np.concatenate([block.original_lengths for block in blocks]),
+            np.concatenate([block.times for block in blocks]),
+        )
+
+    def check(self) -> None:
+        """Compiled code trusts the columns, so this comes first."""
+        if not len(self) == len(self.offsets) == len(self.original_lengths) == len(self.times):
+            raise UsageError("the columns of this block differ in length: make it with Block.of")
+        ends = np.maximum(self.offsets, self.offsets + self.lengths)  # The sum might wrap.
+        if ends.max(initial=0) > len(self.data):
+            raise UsageError("a packet lies outside this block's data: make it with Block.of")
 
     def __len__(self) -> int:
         return len(self.lengths)

@@ -3,12 +3,13 @@
 import ctypes
 import gzip
 import os
+import select
 import zlib
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from functools import cache
-from io import BufferedIOBase
-from typing import Self
+from io import BufferedIOBase, BufferedReader, FileIO
+from typing import Any, Self
 
 from pydrv._fast.pcap import FormatError, Parser
 from pydrv.captures.block import ETHERNET, Block
@@ -26,6 +27,20 @@ def _libpcap() -> ctypes.CDLL:
     return ctypes.CDLL(pcapy.__file__)
 
 
+class _Source(FileIO):
+    """A file that another thread can end, even while it is a pipe with nothing to read."""
+
+    ended = False
+
+    def readinto(self, buffer: Any) -> int:
+        ready = select.poll()
+        ready.register(self, select.POLLIN)
+        while not self.ended:
+            if ready.poll(100):
+                return super().readinto(buffer) or 0
+        return 0
+
+
 class Reader:
     """An iterator over the Blocks of an Ethernet capture; "-" is standard input.
 
@@ -37,7 +52,8 @@ class Reader:
         self.packets = 0  # read so far
         self.cut_short = False
         with ExitStack() as opened, self._explaining_errors():
-            file = opened.enter_context(open(0 if path == "-" else path, "rb", closefd=path != "-"))
+            self._file = _Source(0 if path == "-" else path, closefd=path != "-")
+            file = opened.enter_context(BufferedReader(self._file))
             stream: BufferedIOBase = file
             if file.peek().startswith(GZIP_MAGIC):
                 stream = opened.enter_context(gzip.GzipFile(fileobj=file))
@@ -96,13 +112,21 @@ class Reader:
             try:
                 arrays = self._parser.read()
             except EOFError:
-                self.cut_short = True
+                self.cut_short = not self._file.ended
                 arrays = None
         if arrays is None:
             raise StopIteration
         block = Block(*arrays)
         self.packets += len(block)
         return block
+
+    @property
+    def is_pipe(self) -> bool:
+        return not self._file.seekable()
+
+    def stop(self) -> None:
+        """From any thread: end the iteration soon."""
+        self._file.ended = True
 
     def close(self) -> None:
         self._opened.close()

@@ -43,7 +43,12 @@ class Writer:
             self.close()
             raise self._failure(error) from error
 
+    @property
+    def is_pipe(self) -> bool:
+        return not self._file.seekable()
+
     def write(self, block: Block) -> None:
+        block.check()
         columns = block.offsets, block.lengths, block.original_lengths, block.times
         self.write_records(pack_records(block.data, *columns).data, len(block))
 

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from typing import Any, TypeVar
 
 from rich import box
-from rich.console import Console
+from rich.console import Console, Group, RenderableType
 from rich.live import Live
 from rich.table import Table
 from rich.text import Text
@@ -27,12 +27,21 @@ class Reporter:
     """Make it once the sockets are open, `watch` the run, close the ports, then `summarize`.
 
     It only reads counters, from the main thread, so the packet loops never wait for it.
-    `stderr` is for a command whose standard output carries packets.
+    `stderr` is for a command whose standard output carries packets. A `picture` is drawn each
+    second under the rates, in place of the table.
     """
 
-    def __init__(self, ports: Sequence[Port], *, json: bool = False, stderr: bool = False) -> None:
+    def __init__(
+        self,
+        ports: Sequence[Port],
+        *,
+        json: bool = False,
+        stderr: bool = False,
+        picture: Callable[[], RenderableType] | None = None,
+    ) -> None:
         self._meters = [Meter(port) for port in ports]
         self._json = json
+        self._picture = picture
         self._file = sys.stderr if stderr else sys.stdout
         self._started = time.monotonic()
         self.seconds = 0.0
@@ -68,13 +77,23 @@ class Reporter:
             yield self._print_json_line
         elif self._file.isatty():
             console = Console(file=self._file)
-            with Live(self._table(), console=console, auto_refresh=False, transient=True) as live:
-                yield lambda: live.update(self._table(), refresh=True)
+            with Live(self._screen(), console=console, auto_refresh=False, transient=True) as live:
+                yield lambda: live.update(self._screen(), refresh=True)
         else:
             yield self._print_rate_lines
 
     def _print(self, line: str) -> None:
         print(line, file=self._file, flush=True)
+
+    def say(self, line: str) -> None:
+        """A line for people, between runs."""
+        if not self._json:
+            self._print(line)
+
+    def labelled(self, pps: float) -> str:
+        """A rate, saying so if it is not that of real NICs."""
+        kinds = ", ".join(sorted({meter.kind for meter in self._meters} - {""}))
+        return with_prefix(pps, "pps") + (f" ({kinds})" if kinds else "")
 
     def _print_json_line(self) -> None:
         # On standard error, so that standard output is one JSON document: the totals.
@@ -85,12 +104,22 @@ class Reporter:
         print(json.dumps({"seconds": self.seconds, "ports": ports}), file=sys.stderr, flush=True)
 
     def _print_rate_lines(self) -> None:
+        self._print("\n".join(self._rate_lines()))
+        if self._picture:
+            Console(file=self._file).print(self._picture())
+
+    def _screen(self) -> RenderableType:
+        if self._picture:
+            return Group(*map(Text, self._rate_lines()), self._picture())
+        return self._table()
+
+    def _rate_lines(self) -> Iterator[str]:
         for meter in self._meters:
             parts = [f"rx {_rate(meter, 'rx')}", f"tx {_rate(meter, 'tx')}"]
             parts += [f"{name} {with_prefix(n, 'pps')}" for name, n in meter.drop_rates().items()]
             if not (link := meter.port.link):
                 parts.append(f"link {link}")
-            self._print(f"{self.seconds:.0f} s  {meter.title}: {', '.join(parts)}")
+            yield f"{self.seconds:.0f} s  {meter.title}: {', '.join(parts)}"
 
     def _table(self) -> Table:
         meters = self._meters
@@ -114,7 +143,12 @@ class Reporter:
                 table.add_row(f"{name} ring", *(_ring_cell(ring.get(name)) for ring in rings))
         return table
 
-    def summarize(self, results: Mapping[str, Any] = {}, lines: Sequence[str] = ()) -> None:
+    def summarize(
+        self,
+        results: Mapping[str, Any] = {},
+        lines: Sequence[str] = (),
+        warnings: Sequence[str] = (),
+    ) -> None:
         """Print the totals, followed by a command's own `lines`; as JSON, by its own `results`."""
         for meter in self._meters:
             meter.update()
@@ -130,7 +164,10 @@ class Reporter:
             if name.startswith("rx_")
         )
         rate = (sent or received) / self.seconds if self.seconds else 0.0
-        warnings = [text for meter in self._meters for text in getattr(meter.port, "warnings", ())]
+        from_ports = [
+            text for meter in self._meters for text in getattr(meter.port, "warnings", ())
+        ]
+        warnings = [*from_ports, *warnings]
         for warning in warnings:
             warn(warning)
 
@@ -145,9 +182,8 @@ class Reporter:
         balance = f"{arrived:,} arrived, {sent:,} sent, {dropped:,} dropped"
         if arrived == sent + dropped:
             balance = f"{arrived:,} arrived = {sent:,} sent + {dropped:,} dropped"
-        kinds = ", ".join(sorted({meter.kind for meter in self._meters} - {""}))
         self._print(f"total: {balance}")
-        self._print(f"rate: {with_prefix(rate, 'pps')} over {self.seconds:.2f} s{_note(kinds)}")
+        self._print(f"rate: {self.labelled(rate)} over {self.seconds:.2f} s")
         for line in lines:
             self._print(line)
 
@@ -163,10 +199,6 @@ class Reporter:
 
 def warn(text: str) -> None:
     print(f"pydrv: {text}", file=sys.stderr)
-
-
-def _note(text: str) -> str:
-    return f" ({text})" if text else ""
 
 
 def _rate(meter: Meter, way: str) -> str:

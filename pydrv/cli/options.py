@@ -27,7 +27,12 @@ def complete_port(incomplete: str) -> list[str]:
     """The ports that start with what has been typed."""
     import socket
 
-    names = ["sim:82599", "sim:82576", *(f"xdp:{name}" for _, name in socket.if_nameindex())]
+    from pydrv.host.pci import network_devices
+    from pydrv.ports import CHIPS
+
+    names = [device.address for device in network_devices() if device.driver == "vfio-pci"]
+    names += [f"sim:{chip.name.lower()}" for chip in CHIPS]
+    names += [f"xdp:{name}" for _, name in socket.if_nameindex()]
     return [name for name in names if name.startswith(incomplete)]
 
 

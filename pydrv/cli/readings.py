@@ -24,11 +24,15 @@ class Meter:
 
     def __init__(self, port: Port) -> None:
         self.port = port
-        self.kind = _kind(port)
-        self._sockets: set[Socket] = set()  # A socket's drops still count once it has closed.
+        self.kind = kind_of(port)
+        self._sockets: set[Socket] = set()
+        self._earlier_drops: Counter[str] = Counter()  # of the sockets of earlier runs
         self.restart()
 
     def restart(self) -> None:
+        for socket in [socket for socket in self._sockets if socket.closed]:
+            self._earlier_drops.update(socket.totals().drops)
+            self._sockets.remove(socket)
         self.previous = self.latest = self._read()
 
     def update(self) -> None:
@@ -37,18 +41,14 @@ class Meter:
     def _read(self) -> Reading:
         self._sockets.update(self.port.sockets)
         counters = self.port.counters()
-        drops = Counter(counters.drops)
-        totals = [socket.totals() for socket in self._sockets]
-        for total in totals:
-            drops.update(total.drops)
-        if self.port.closed and totals:
-            drops["unread_at_exit"] = counters.rx_packets - sum(total.received for total in totals)
+        drops = Counter(counters.drops) + self._earlier_drops
+        for socket in self._sockets:
+            drops.update(socket.totals().drops)
         return Reading(time.monotonic(), counters, +drops)
 
     @property
     def title(self) -> str:
-        name = self.port.name.partition(",")[0]  # without a software NIC's file names
-        return f"{name} ({self.kind})" if self.kind else name
+        return f"{self.port.name} ({self.kind})" if self.kind else self.port.name
 
     def rates(self) -> dict[str, float]:
         """Per second, between the last two readings. Bits are counted as on the wire."""
@@ -91,7 +91,7 @@ class Meter:
         }
 
 
-def _kind(port: Port) -> str:
+def kind_of(port: Port) -> str:
     """The word that keeps a port's figures from being taken for a real NIC's."""
     if port.simulated:
         return "simulated"

@@ -1,0 +1,95 @@
+"""Writes what a port receives to a pcap file."""
+
+import os
+from collections.abc import Callable
+from concurrent.futures import Future, wait
+from dataclasses import dataclass
+from threading import Event
+
+from pydrv._fast.recorder import Recorder
+from pydrv._fast.umem import Umem
+from pydrv.apps.workers import Watch, captures_are_through, in_thread, unwatched
+from pydrv.captures import Writer
+from pydrv.captures.writer import MAX_SNAP_LENGTH
+from pydrv.errors import SetupError
+from pydrv.units import check_count
+from pydrv.xsk.port import Port
+
+WRITER_NAP = 0.005
+PIPE_PATIENCE = 0.25  # After Ctrl-C, how long the reader of a pipe may take nothing.
+
+
+@dataclass(frozen=True)
+class Captured:
+    written: int
+    unwritten: int  # received, but the pipe's reader had gone or would not take them
+    drops: dict[str, int]  # the port's, by cause
+
+
+def capture(
+    port: Port,
+    path: str | os.PathLike[str],
+    *,
+    count: int | None = None,
+    duration: float | None = None,
+    snap_length: int = MAX_SNAP_LENGTH,
+    until: Callable[[], bool] = lambda: False,
+    watch: Watch = unwatched,
+) -> Captured:
+    """Capture into `path` ("-": standard output) until `count`, `duration` or `until()`.
+
+    One thread receives and another writes, so a slow disk costs packets only once the buffer
+    between them is full. However the run ends, the file holds whole packets.
+    """
+    check_count(count, "count")
+    check_count(snap_length, "snap_length", MAX_SNAP_LENGTH)
+    before = port.counters().drops
+    with port.socket(Umem(node=port.numa_node), tx=0) as socket, Writer(path, snap_length) as file:
+        recorder = Recorder(socket, snap_length, count)
+        recorded, interrupted = Event(), Event()
+
+        def work() -> None:
+            writing = in_thread(lambda: _write(recorder, file, recorded))
+            try:
+                recorder.run(duration)
+                recorder.drain()
+            finally:
+                recorded.set()
+                _await_writer(writing, file, interrupted)
+
+        def look() -> bool:
+            if until() or captures_are_through([port]):
+                recorder.stop()
+            return False  # The run is over only when the buffer has been written.
+
+        def stop() -> None:
+            interrupted.set()
+            recorder.stop()
+
+        watch([work], stop, until=look)
+    drops = {name: n - before.get(name, 0) for name, n in port.counters().drops.items()}
+    drops = {name: n for name, n in drops.items() if n}
+    return Captured(file.packets, recorder.recorded - file.packets, drops)
+
+
+def _write(recorder: Recorder, file: Writer, recorded: Event) -> None:
+    try:
+        while not recorded.is_set():
+            if not recorder.drain_into(file):
+                recorded.wait(WRITER_NAP)
+        while recorder.drain_into(file):
+            pass
+    except SetupError as error:
+        if not isinstance(error.__cause__, BrokenPipeError):  # Closing Wireshark is no failure.
+            raise
+    finally:
+        recorder.stop()
+
+
+def _await_writer(writing: Future[None], file: Writer, interrupted: Event) -> None:
+    while True:
+        written = file.packets
+        if wait([writing], PIPE_PATIENCE).done:
+            return writing.result()
+        if interrupted.is_set() and file.is_pipe and file.packets == written:
+            return None

@@ -1,0 +1,64 @@
+"""pydrv capture"""
+
+import sys
+from typing import Annotated
+
+import typer
+
+from pydrv.cli.app import TRAFFIC, Json, app
+from pydrv.cli.options import Count, Duration, Mtu, PortName
+from pydrv.errors import UsageError
+
+
+@app.command(rich_help_panel=TRAFFIC)
+def capture(
+    port: PortName,
+    file: Annotated[
+        str,
+        typer.Option(
+            "--write", "-w", metavar="FILE", help="The pcap to write; - is standard output."
+        ),
+    ],
+    count: Count = None,
+    duration: Duration = None,
+    snap_length: Annotated[
+        int,
+        typer.Option(
+            "--snaplen",
+            "--snap-length",
+            "-s",
+            metavar="BYTES",
+            min=0,
+            help="Keep only the start of each packet; 0 keeps all.",
+        ),
+    ] = 0,
+    mtu: Mtu = 1500,
+    json: Json = False,
+) -> None:
+    """Write what a port receives to a pcap file.
+
+    Example: pydrv capture 01:00.0 -w trace.pcap --count 1M
+
+    Into Wireshark: pydrv capture 01:00.0 -w - | wireshark -k -i -
+    """
+    from pydrv import ports
+    from pydrv.apps.capture import capture
+    from pydrv.captures.writer import MAX_SNAP_LENGTH
+    from pydrv.cli.display import Reporter
+
+    if file == "-" and sys.stdout.isatty():
+        raise UsageError("-w - would write pcap to the terminal: pipe it, or give a file's name")
+    with ports.open(port, mtu=mtu) as opened:
+        reporter = Reporter([opened], json=json, stderr=file == "-")
+        result = capture(
+            opened,
+            file,
+            count=count,
+            duration=duration,
+            snap_length=min(snap_length or MAX_SNAP_LENGTH, MAX_SNAP_LENGTH),
+            watch=reporter.watch,
+        )
+    lines = [f"written: {result.written:,} packets to {'standard output' if file == '-' else file}"]
+    if result.unwritten:
+        lines.append(f"unwritten: {result.unwritten:,}, which the pipe's reader did not take")
+    reporter.summarize({"written": result.written, "unwritten": result.unwritten}, lines)

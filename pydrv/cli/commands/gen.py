@@ -1,0 +1,117 @@
+"""pydrv gen"""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from pydrv.cli.app import TRAFFIC, Json, app
+from pydrv.cli.options import Count, Duration, Pace, PortName, complete_port, parser
+from pydrv.errors import LinkError, UsageError
+from pydrv.units import mtu_for, parse_count, parse_sizes, with_prefix
+
+if TYPE_CHECKING:
+    from pydrv.apps.generate import Generated
+
+
+def _address(name: str, metavar: str, text: str) -> Any:
+    return typer.Option(name, metavar=metavar, help=text, rich_help_panel="Addresses")
+
+
+@app.command(rich_help_panel=TRAFFIC)
+def gen(
+    port: PortName,
+    size: Annotated[
+        str,
+        typer.Option(
+            "--size",
+            "--sizes",
+            "-s",
+            metavar="SIZES",
+            help="With the CRC: 64, a range 64-1518, a list 64,512, or imix.",
+        ),
+    ] = "64",
+    flows: Annotated[
+        int,
+        typer.Option(parser=parser(parse_count), metavar="N", help="So many source addresses."),
+    ] = 1,
+    rate: Pace = None,
+    count: Count = None,
+    duration: Duration = None,
+    rx: Annotated[
+        str | None,
+        typer.Option(
+            metavar="PORT",
+            autocompletion=complete_port,
+            help="Receive here, and report loss, reordering and latency.",
+        ),
+    ] = None,
+    find: Annotated[
+        bool,
+        typer.Option(
+            "--search", help="Find the highest rate without loss, in trials of --duration (1 s)."
+        ),
+    ] = False,
+    src_mac: Annotated[str | None, _address("--src-mac", "MAC", "Else the port's.")] = None,
+    dst_mac: Annotated[str | None, _address("--dst-mac", "MAC", "Else the --rx port's.")] = None,
+    src_ip: Annotated[str, _address("--src-ip", "IP", "Of the first flow.")] = "198.18.0.1",
+    dst_ip: Annotated[str, _address("--dst-ip", "IP", "Of all flows.")] = "198.19.0.1",
+    json: Json = False,
+) -> None:
+    """Generate UDP traffic, and measure what arrives.
+
+    Example: pydrv gen sim:82599 --rx sim:82576 --size imix --rate 50% -d 3
+
+    Two software NICs are cabled together for you. Without --rate it sends at top speed.
+    """
+    from dataclasses import asdict
+
+    from pydrv.apps.frames import UdpFlow
+    from pydrv.apps.generate import generate, open_ends, search
+    from pydrv.cli.display import Reporter
+
+    sizes = parse_sizes(size)
+    if find and rx is None:
+        raise UsageError("--search has to see what arrives: add --rx PORT")
+    with open_ends(port, rx, mtu=mtu_for(max(sizes))) as (near, far):
+        reporter = Reporter([near] if far in (None, near) else [near, far], json=json)
+        dst_mac = dst_mac or (far.mac if far else UdpFlow.dst_mac)
+        flow = UdpFlow(src_mac or near.mac, dst_mac, src_ip, dst_ip)
+        options: dict[str, Any] = {"sizes": sizes, "flows": flows, "rate": rate, "count": count}
+        options |= {"flow": flow, "watch": reporter.watch}
+        trials: list[Generated] = []
+
+        def on_trial(trial: Generated) -> None:
+            trials.append(trial)
+            assert trial.arrivals
+            lost = trial.queued - trial.arrivals.received
+            reporter.say(f"trial {len(trials)}: {with_prefix(trial.pps, 'pps')}, {lost:,} lost")
+
+        if find and far:
+            best = search(near, far, duration=duration or 1.0, on_trial=on_trial, **options)
+        else:
+            trials.append(best := generate(near, receiver=far, duration=duration, **options))
+
+    reporter.seconds = sum(trial.seconds for trial in trials)
+    results = asdict(best.arrivals) if best and best.arrivals else {}
+    lines = _describe(best) if best else []
+    if find:
+        results["lossless_mpps"] = best.pps / 1e6 if best else None
+        results["trials"] = [asdict(trial) | {"mpps": trial.pps / 1e6} for trial in trials]
+        if best:
+            lines.insert(0, f"highest rate without loss: {reporter.labelled(best.pps)}")
+    reporter.summarize(results, lines)
+    if trials and not best:
+        raise LinkError(f"every trial lost packets: check the path from {port} to {rx}")
+
+
+def _describe(result: Generated) -> list[str]:
+    if not (arrivals := result.arrivals):
+        return []
+    share = arrivals.lost / result.sent if result.sent else 0
+    counts = [f"{arrivals.lost:,} lost ({100 * share:.3g}%)", f"{arrivals.reordered:,} reordered"]
+    counts += [f"{arrivals.duplicated:,} duplicated"] * bool(arrivals.duplicated)
+    counts += [f"{arrivals.foreign:,} from elsewhere"] * bool(arrivals.foreign)
+    latency = ", ".join(f"{name} {us:,.1f}" for name, us in arrivals.latency_us.items())
+    return [f"of {result.sent:,}: {', '.join(counts)}", f"latency in µs: {latency or 'unknown'}"]

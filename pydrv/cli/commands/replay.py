@@ -1,0 +1,80 @@
+"""pydrv replay"""
+
+import math
+import os
+from typing import Annotated
+
+import typer
+
+from pydrv.cli.app import TRAFFIC, Json, app
+from pydrv.cli.options import Duration, Mtu, Pace, PortName, parser
+from pydrv.errors import UsageError
+from pydrv.units import parse_count, parse_multiple
+
+
+def _parse_loops(text: str) -> int:
+    return 0 if text == "0" else parse_count(text)
+
+
+@app.command(rich_help_panel=TRAFFIC)
+def replay(
+    port: PortName,
+    file: Annotated[
+        str, typer.Argument(help="Pcap or pcapng, plain or gzipped; - is standard input.")
+    ],
+    speed: Annotated[
+        float | None,
+        typer.Option(
+            "--speed",
+            "--multiplier",
+            "-x",
+            parser=parser(parse_multiple),
+            metavar="TIMES",
+            help="A multiple of the recorded pace: 2, 0.5.",
+        ),
+    ] = None,
+    rate: Pace = None,
+    top_speed: Annotated[
+        bool, typer.Option("--top-speed", "-t", help="As fast as the port can.")
+    ] = False,
+    loop: Annotated[
+        int,
+        typer.Option(
+            "--loop",
+            "-l",
+            parser=parser(_parse_loops),
+            metavar="N",
+            help="Send the file so many times; 0 is for ever.",
+        ),
+    ] = 1,
+    duration: Duration = None,
+    mtu: Mtu = 1500,
+    json: Json = False,
+) -> None:
+    """Send the packets of a capture file, by default at their recorded pace.
+
+    Example: pydrv replay 01:00.0 trace.pcap --top-speed --loop 200
+    """
+    from pydrv import ports
+    from pydrv.apps.replay import replay
+    from pydrv.captures import Reader
+    from pydrv.cli.display import Reporter
+
+    if (speed is not None) + (rate is not None) + top_speed > 1:
+        raise UsageError("--speed, --rate and --top-speed each set the pace: give one of them")
+    if file != "-" and (os.path.isfile(file) or not os.path.exists(file)):
+        Reader(file).close()  # A wrong file is refused before the wait for a link.
+    with ports.open(port, mtu=mtu) as opened:
+        reporter = Reporter([opened], json=json)
+        result = replay(
+            opened,
+            file,
+            speed=math.inf if top_speed else speed or 1.0,
+            rate=rate,
+            loops=loop or None,
+            duration=duration,
+            watch=reporter.watch,
+        )
+    reporter.seconds = result.seconds
+    lines = [f"skipped: {count:,} {reason}" for reason, count in result.skipped.items()]
+    reporter.summarize({"skipped": result.skipped}, lines, result.warnings)

@@ -1,0 +1,125 @@
+"""Replay sends what the file holds, and says exactly what left."""
+
+import gzip
+import math
+import os
+
+import numpy as np
+import pytest
+
+import pydrv
+from pydrv import sim
+from pydrv.apps import replay as replayer
+from pydrv.apps.replay import replay
+from pydrv.apps.workers import supervise
+from pydrv.captures import Block, Writer
+from tests.test_captures import ETHERNET_CAPTURES, random_packets, read_with_dpkt, write_capture
+
+
+def padded(packets):
+    return [packet.ljust(60, b"\0") for packet in packets]
+
+
+@pytest.mark.parametrize("name", ETHERNET_CAPTURES)
+def test_public_captures_are_sent_as_they_are(captures, port, name):
+    result = replay(port, captures / name, speed=math.inf)
+    assert sim.drain(port) == padded(read_with_dpkt(captures / name)[1])
+    assert (result.sent, result.warnings) == (ETHERNET_CAPTURES[name], [])
+
+
+def test_179_packets_200_times_arrive_as_35800(command, tmp_path):
+    packets = random_packets(179, longest=200)
+    path = write_capture(tmp_path / "in.pcap", packets)
+    port = f"sim:82599,tx={tmp_path}/out.pcap"
+    assert (
+        command("replay", port, path, "--top-speed", "--loop", 200, "--json").json["sent"] == 35800
+    )
+    assert read_with_dpkt(tmp_path / "out.pcap")[1] == packets * 200
+
+
+@pytest.mark.parametrize("blocks_kept", [1, 16])
+def test_a_file_of_several_blocks_loops_kept_or_reread(port, tmp_path, monkeypatch, blocks_kept):
+    monkeypatch.setattr(replayer, "BLOCKS_KEPT", blocks_kept)
+    packets = random_packets(1500)
+    path = write_capture(tmp_path / "a.pcap", [*packets, bytes(2000)])
+    result = replay(port, path, loops=3)
+    assert sim.drain(port) == packets * 3
+    assert result.skipped == {"above_mtu": 3}
+
+
+@pytest.mark.parametrize("count", [1, 63, 179])
+def test_on_a_slow_wire_what_is_reported_as_sent_has_left(port, tmp_path, count):
+    port.device.faults.tx_per_tick = 1
+    result = replay(port, write_capture(tmp_path / "a.pcap", random_packets(count)))
+    assert result.sent == count == len(sim.drain(port))
+
+
+def test_with_the_link_down_it_ends_and_counts_the_abandoned(port, tmp_path):
+    sim.unplug(port)
+    result = replay(port, write_capture(tmp_path / "a.pcap", random_packets(179)))
+    assert (result.queued, result.sent) == (179, 0)
+    assert port.counters().drops == {"tx_abandoned": 179}
+
+
+def test_what_cannot_be_sent_as_it_was_is_counted_and_named(command, tmp_path):
+    tag = b"\x81\x00\x00\x01"
+    good = [bytes(1514), bytes(12) + tag + bytes(1502), bytes(12) + tag * 2 + bytes(1502)]
+    block = Block.of([*good, bytes(1515), good[1] + b"!", bytes(96), bytes(13), b"", bytes(60)])
+    original_lengths = block.lengths.copy()
+    original_lengths[5] = 1000
+    with Writer(tmp_path / "in.pcap") as writer:
+        writer.write(Block(block.data, block.offsets, block.lengths, original_lengths, block.times))
+    (tmp_path / "in.gz").write_bytes(gzip.compress((tmp_path / "in.pcap").read_bytes()[:-1]))
+
+    outcome = command("replay", f"sim:82576,tx={tmp_path}/out", tmp_path / "in.gz", "--json")
+    assert outcome.json["skipped"] == {"above_mtu": 2, "cut_by_snap_length": 1, "too_short": 2}
+    assert read_with_dpkt(tmp_path / "out")[1] == good
+    assert "MTU of 1500" in outcome.err and "snap length" in outcome.err
+    assert "cut short: its 8 whole packets" in outcome.err
+
+
+def test_jumbo_frames_pass_with_a_larger_mtu(tmp_path):
+    packets = random_packets(700, 3000, 9014)
+    with pydrv.open("sim:82599", mtu=9000) as port:
+        replay(port, write_capture(tmp_path / "a.pcap", packets))
+        assert sim.drain(port) == packets
+
+
+@pytest.mark.parametrize(
+    ("options", "least"),
+    [
+        ({}, 0.04),
+        ({"speed": 0.5}, 0.08),
+        ({"speed": 2, "loops": 2}, 0.045),
+        ({"rate": "80pps"}, 0.05),
+    ],
+)
+def test_the_pace_is_kept(port, tmp_path, options, least):
+    path = write_capture(tmp_path / "a.pcap", random_packets(5), np.arange(5) * 10**7)
+    assert replay(port, path, **options).seconds >= least * 0.999
+
+
+@pytest.mark.parametrize("options", [{"speed": math.inf}, {"speed": 1e9}, {"rate": "1Mpps"}])
+def test_a_day_of_silence_need_not_be_waited_for(port, tmp_path, options):
+    path = write_capture(tmp_path / "a.pcap", random_packets(3), [0, 86400 * 10**9, 5])
+    assert replay(port, path, **options).sent == 3
+
+
+def test_stopping_ends_a_long_gap_and_a_silent_pipe(port, tmp_path):
+    def watch(workers, stop):
+        return supervise(workers, stop, until=lambda: port.counters().tx_packets > 0)
+
+    path = write_capture(tmp_path / "a.pcap", random_packets(2), [0, 86400 * 10**9])
+    result = replay(port, path, watch=watch)
+    assert (result.sent, result.interrupted) == (1, True)
+
+    silent, held_open = os.pipe()
+    with open(silent), open(held_open, "wb", 0) as pipe:
+        pipe.write(path.read_bytes())
+        assert not replay(port, f"/dev/fd/{silent}", watch=watch).warnings
+
+
+def test_wrong_files_and_options_are_one_message(command, captures):
+    assert "no Ethernet header" in command("replay", "sim:82599", captures / "sll2.pcap").status
+    assert "No such file" in command("replay", "sim:82599", "absent.pcap").status
+    assert "give one" in command("replay", "sim:82599", "a.pcap", "-t", "-x", "2").status
