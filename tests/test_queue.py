@@ -64,7 +64,9 @@ class Bench:
 
 
 addresses = st.integers(0, SIZE - 1) | st.sampled_from([SIZE, 1 << 48, 1 << 63, 2**64 - 2])
-good = st.tuples(st.integers(0, FRAMES - 1).map(lambda n: n * 4096), st.integers(17, 1522), st.just(0))
+good = st.tuples(
+    st.integers(0, FRAMES - 1).map(lambda n: n * 4096), st.integers(17, 1522), st.just(0)
+)
 odd = st.tuples(
     addresses,
     st.sampled_from([0, 1, 16, 17, 1522, 1523, 4096, 2**31, 2**32 - 1]),
