@@ -1,0 +1,1 @@
+"""Watching a driver at work: its register accesses, its registers and its rings."""

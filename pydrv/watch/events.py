@@ -1,0 +1,65 @@
+"""What a trace is made of."""
+
+from typing import NamedTuple
+
+from pydrv.nic.observe import Kind, Step
+from pydrv.nic.registers import Register
+
+
+class Event(NamedTuple):
+    """One access to a register, or one pause that the hardware demands."""
+
+    port: str
+    kind: Kind
+    register: Register | None  # None for a sleep
+    value: int  # microseconds for a sleep
+    steps: tuple[Step, ...]  # outermost first
+
+    @property
+    def reads(self) -> bool:
+        return self.kind in ("read", "poll")
+
+    def as_dict(self) -> dict[str, object]:
+        what = {"port": self.port, "steps": [step.name for step in self.steps], "kind": self.kind}
+        if not self.register:
+            return {**what, "microseconds": self.value}
+        return {**what, **report(self.register, self.value)}
+
+
+def report(register: Register, value: int | None) -> dict[str, object]:
+    """A register's value, for JSON."""
+    fields = {} if value is None else register.decode(value)
+    return {"register": register.name, "offset": register.offset, "value": value, "fields": fields}
+
+
+def split_name(register: Register) -> tuple[str, int | None]:
+    """("RDT", 3) for RDT[3], and ("CTRL", None) for CTRL."""
+    row, _, index = register.name.partition("[")
+    return row, int(index[:-1]) if index else None
+
+
+def joint_name(registers: list[Register]) -> str:
+    """One name for entries of one array, such as RETA[0-31]."""
+    row, first = split_name(registers[0])
+    indices = sorted({split_name(register)[1] or 0 for register in registers})
+    if first is None or len(indices) == 1:
+        return registers[0].name
+    unbroken = indices[-1] - indices[0] == len(indices) - 1
+    return f"{row}[{indices[0]}{'-' if unbroken else ',…,'}{indices[-1]}]"
+
+
+def describe(register: Register, value: int, before: int | None = None) -> str:
+    """The fields worth a look: those that differ from `before`, else those set, else all."""
+    fields = register.decode(value)
+    old = fields if before is None else register.decode(before)
+    changed = [
+        f"{name}={_number(old[name])}→{_number(content)}"
+        for name, content in fields.items()
+        if content != old[name]
+    ]
+    shown = {name: content for name, content in fields.items() if content} or fields
+    return " ".join(changed or [f"{name}={_number(content)}" for name, content in shown.items()])
+
+
+def _number(value: int) -> str:
+    return str(value) if value < 2048 else f"{value:#x}"

@@ -1,0 +1,55 @@
+"""The rings of sockets under load, a line for each ring."""
+
+from collections.abc import Iterable
+
+from rich.console import Group, RenderableType
+from rich.table import Table
+from rich.text import Text
+
+from pydrv._fast.socket import Socket
+from pydrv._fast.umem import Umem
+from pydrv.watch.drawing import OWNER_STYLES, entry_text
+from pydrv.watch.snapshot import TITLES, Owner, RingState, look
+
+BAR_WIDTH = 10
+STATIONS: dict[Owner, tuple[str, ...]] = {  # in the words of Umem.audit()
+    "application": ("rx", "application", "completion"),
+    "driver": ("fill", "tx"),
+    "NIC": ("nic_rx", "nic_tx"),
+}
+
+
+def overview(sockets: Iterable[Socket]) -> RenderableType:
+    """The rings as they are now, and who has the frames. Any thread may call this."""
+    sockets = list(sockets)
+    umems = dict.fromkeys(socket.umem for socket in sockets)
+    return Group(*map(_table, sockets), *map(_owners, umems))
+
+
+def _table(socket: Socket) -> Table:
+    table = Table(box=None, pad_edge=False, padding=(0, 1, 0, 0))
+    table.add_column(Text(f"{socket.port.name} q{socket.queue}"), min_width=16, overflow="fold")
+    for title, width in ("head", 5), ("tail", 5), ("in use", 10):
+        table.add_column(title, justify="right", min_width=width)
+    table.add_column(width=BAR_WIDTH)
+    table.add_column("oldest entry", no_wrap=True)
+    for name, ring in look(socket, entries=1).items():
+        oldest = entry_text(ring.entries[0]) if ring.entries else ""
+        numbers = str(ring.head), str(ring.tail), f"{ring.used}/{ring.size}"
+        table.add_row(f"  {TITLES[name]}", *numbers, _bar(ring), oldest)
+    return table
+
+
+def _bar(ring: RingState) -> Text:
+    filled = -(-ring.used * BAR_WIDTH // ring.size)
+    return Text.assemble("█" * filled, ("·" * (BAR_WIDTH - filled), "dim"))
+
+
+def _owners(umem: Umem) -> Text:
+    audit = umem.audit()
+    text = Text(f"{umem.frames} frames: {audit['free']} in the pool")
+    for owner, stations in STATIONS.items():
+        # Frames that move while they are counted may be seen twice, at the application's cost.
+        count = max(sum(audit[station] for station in stations), 0)
+        text.append(", ").append(f"{count} with the {owner}", OWNER_STYLES[owner])
+    return text

@@ -1,0 +1,136 @@
+"""Traces that the software 82599 writes in the lab, of whichever driver runs it.
+
+A line of such a file is `SECONDS PORT r|w OFFSET VALUE`.
+"""
+
+import re
+from collections.abc import Iterator, Sequence
+from functools import partial
+from pathlib import Path
+from typing import cast
+
+from pydrv.device import Device
+from pydrv.errors import UsageError
+from pydrv.ixgbe.registers import IxgbeRegisters
+from pydrv.nic.observe import Kind, Step
+from pydrv.nic.registers import Register, Single
+from pydrv.watch.events import Event, joint_name, split_name
+from pydrv.watch.listing import WIDTH, Styled, hanging, name_cell, value_cell
+from pydrv.watch.other_registers import OtherRegisters
+
+ACCESS = re.compile(rb"(\d+\.\d+) (\d) ([rw]) (0x[0-9a-f]{1,8}) (0x[0-9a-f]{1,8})\r?\n?")
+LONGEST_LINE = 80
+SILENCE = 0.5  # seconds that set one burst of accesses apart from the next
+NO_DEVICE = cast(Device, None)  # These tables only lend their names.
+ALIASES = {  # Some registers answer at a second offset.
+    alias + stride * index: original + 4 * index
+    for alias, stride, original, count in (
+        (0x01014, 0x40, 0x02100, 16),  # SRRCTL
+        (0x0100C, 0x40, 0x02200, 16),  # DCA_RXCTRL
+        (0x0A200, 4, 0x05400, 32),  # RAL and RAH
+    )
+    for index in range(count)
+}
+HOW_TO_RECORD = "pydrv lab run --nic 82599 --trace FILE -- ip link set eth0 up"
+
+
+class RegisterNames(dict[int, Register]):
+    """The 82599's registers by offset. One that neither table knows is named by its offset."""
+
+    def __init__(self) -> None:
+        self.table = IxgbeRegisters(NO_DEVICE)
+        super().__init__(OtherRegisters(NO_DEVICE).by_offset | self.table.by_offset)
+        for alias, original in ALIASES.items():
+            self[alias] = self[original]
+
+    def __missing__(self, offset: int) -> Register:
+        self[offset] = Register(self.table, Single(offset, ""), f"{offset:#07x}", offset)
+        return self[offset]
+
+
+def read_trace(path: Path, port: str = "01:00.0") -> list[Event]:
+    """The accesses to one of the lab's four ports. Another driver's steps have no names, so each
+    burst of accesses is a step."""
+    wanted = _port_number(port)
+    names = RegisterNames()
+    events: list[Event] = []
+    first = last = 0.0
+    steps: tuple[Step, ...] = ()
+    for seconds, number, kind, offset, value in _accesses(path):
+        if number != wanted:
+            continue
+        first = first if events else seconds
+        if not events or seconds - last > SILENCE:
+            steps = (Step(f"at {seconds - first:.1f} s", ""),)
+        last = seconds
+        events.append(Event(port, kind, names[offset], value, steps))
+    if not events:
+        raise UsageError(f"{path} has no access to {port}. Record some with: {HOW_TO_RECORD}")
+    return events
+
+
+def _port_number(port: str) -> int:
+    if match := re.fullmatch(r"(?:0000:)?0?([1-4]):00\.0|eth([0-3])", port.strip().lower()):
+        return int(match[1]) - 1 if match[1] else int(match[2])
+    raise UsageError(f"the lab has no port {port!r}: use 01:00.0 to 04:00.0, or eth0 to eth3")
+
+
+def _accesses(path: Path) -> Iterator[tuple[float, int, Kind, int, int]]:
+    try:
+        with path.open("rb") as file:
+            for number, line in enumerate(iter(partial(file.readline, LONGEST_LINE), b""), 1):
+                if number > 1 and not line.endswith(b"\n") and not file.peek(1):
+                    return  # The lab was stopped in the middle of this line.
+                if not (match := ACCESS.fullmatch(line)):
+                    raise UsageError(
+                        f"line {number} of {path} is not a register access. "
+                        f"Record a trace with: {HOW_TO_RECORD}"
+                    )
+                kind: Kind = "read" if match[3] == b"r" else "write"
+                yield float(match[1]), int(match[2]), kind, int(match[4], 16), int(match[5], 16)
+    except OSError as error:
+        raise UsageError(
+            f"cannot read {path} ({error.strerror}). Record a trace with: {HOW_TO_RECORD}"
+        ) from None
+
+
+Writes = dict[str, dict[Register, int]]  # by row of the register table: the last values written
+
+
+def last_writes(events: Sequence[Event]) -> Writes:
+    rows: Writes = {}
+    for event in events:
+        if event.register and event.kind == "write":
+            rows.setdefault(split_name(event.register)[0], {})[event.register] = event.value
+    return rows
+
+
+def by_name(writes: Writes) -> dict[str, int]:
+    return {register.name: value for row in writes.values() for register, value in row.items()}
+
+
+def comparison_lines(theirs: Writes, ours: Writes, width: int = WIDTH) -> Iterator[Styled]:
+    """Two drivers side by side: which registers each writes, and what it leaves in them."""
+    sections = {
+        "Written by both": [row for row in ours if row in theirs],
+        "Written only in the file": [row for row in theirs if row not in ours],
+        "Written only by pydrv": [row for row in ours if row not in theirs],
+    }
+    yield [("The last value that each driver wrote; of an array, to its lowest entry.", "dim")]
+    for title, rows in sections.items():
+        yield []
+        yield [(f"{title}: {len(rows)}", "bold")]
+        if rows:
+            yield [(f"  {name_cell('register')[0]}the file    pydrv", "dim")]
+        for row in rows:
+            written = [theirs.get(row, {}), ours.get(row, {})]
+            registers = [*written[0], *written[1]]
+            values = [side[min(side, key=_index)] if side else None for side in written]
+            style = "yellow" if None not in values and values[0] != values[1] else ""
+            cells = [(value_cell(value)[0], style) for value in values]
+            start = [("  ", ""), name_cell(joint_name(registers)), *cells]
+            yield from hanging(start, "", registers[0].meaning, width)
+
+
+def _index(register: Register) -> int:
+    return split_name(register)[1] or 0

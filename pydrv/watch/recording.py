@@ -1,0 +1,80 @@
+"""Recording what pydrv's drivers do to their registers."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from weakref import WeakKeyDictionary
+
+from pydrv.nic import lifetime
+from pydrv.nic.observe import Access, Step, observers
+from pydrv.nic.queue import Queue
+from pydrv.watch.events import Event
+from pydrv.watch.listing import plain, trace_lines
+
+DATA_PLANE = Step("data plane", "Move a tail to hand the NIC descriptors.")
+
+
+class Trace:
+    """Register accesses in order. `print(trace)` lists them by step, with repeats folded."""
+
+    def __init__(self) -> None:
+        self.events: list[Event] = []
+        self._steps: tuple[Step, ...] = ()
+        self._posted: WeakKeyDictionary[Queue, dict[str, int]] = WeakKeyDictionary()
+
+    @contextmanager
+    def step(self, name: str, summary: str = "") -> Iterator[None]:
+        """Put what happens inside under a heading of your own."""
+        self._note_tails()
+        outer, self._steps = self._steps, (*self._steps, Step(name, summary))
+        try:
+            yield
+        finally:
+            self._note_tails()
+            self._steps = outer
+
+    def __str__(self) -> str:
+        return plain(trace_lines(self.events))
+
+    def __repr__(self) -> str:
+        return f"<Trace of {len(self.events)} events: print() it, or look at .events>"
+
+    def _observe(self, access: Access) -> None:
+        # The watchdog's rounds would land anywhere in the trace. Its repairs belong there.
+        if access.watchdog and "restart" not in (step.name for step in access.steps):
+            return
+        self._note_tails()
+        port, steps = access.regs.device.name, self._steps + access.steps
+        self.events.append(Event(port, access.kind, access.register, access.value, steps))
+
+    def _note_tails(self) -> None:
+        """The compiled data plane has no hook, so look at where it has left each tail."""
+        for port in lifetime.tracked():
+            for queue in port.open_queues:
+                seen = self._posted.setdefault(queue, {"rx": 0, "tx": 0})
+                for way, ring, tail in (
+                    ("rx", queue.rx_descriptors, port.regs.RDT[queue.rx_index or 0]),
+                    ("tx", queue.tx_descriptors, port.regs.TDT[queue.index]),
+                ):
+                    if ring and (posted := ring.posted) != seen[way]:
+                        seen[way] = posted
+                        steps = self._steps or (DATA_PLANE,)
+                        self.events.append(
+                            Event(port.name, "write", tail, posted % ring.slots, steps)
+                        )
+
+
+@contextmanager
+def trace() -> Iterator[Trace]:
+    """Record the register accesses of every port that pydrv drives, while inside.
+
+    Of the data plane's tail writes, the last before any other access or `step` is recorded.
+    """
+    recording = Trace()
+    recording._note_tails()
+    recording.events.clear()  # Those tails were moved before we came.
+    observers.append(recording._observe)
+    try:
+        yield recording
+    finally:
+        observers.remove(recording._observe)
+        recording._note_tails()

@@ -1,0 +1,75 @@
+"""A short life for a port, to be looked at: bring-up, one packet, shutdown."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+
+from pydrv import ports
+from pydrv._fast.socket import Socket
+from pydrv._fast.umem import Umem
+from pydrv.errors import LinkError, UsageError
+from pydrv.nic.port import NicPort
+from pydrv.watch.recording import Trace, trace
+
+LINK_PATIENCE = 2.0  # Registers are worth seeing without a cable too.
+PACKET_PATIENCE = 10.0
+FRAMES = 64
+LOCAL_EXPERIMENT = b"\x88\xb5"  # an EtherType
+
+
+@contextmanager
+def running(spec: str) -> Iterator[tuple[NicPort, Socket]]:
+    """A port that pydrv has brought up, with one socket."""
+    if spec.strip().lower().startswith("xdp:"):
+        raise UsageError(
+            f"the kernel drives {spec}, so pydrv does not see its registers: "
+            "name a PCI address, or a software NIC such as sim:82599"
+        )
+    with ports.open(spec, link_timeout=0) as port:
+        assert isinstance(port, NicPort)
+        with suppress(LinkError):
+            port.wait_for_link(LINK_PATIENCE)
+        yield port, port.socket(Umem(FRAMES))
+
+
+def trace_82599_bring_up(spec: str) -> Trace:
+    """From the reset until the port is ready to receive."""
+    with ExitStack() as later, trace() as recording:
+        port, socket = later.enter_context(running(spec))
+        if port.chip.name != "82599":
+            raise UsageError(f"the lab records an 82599, which {spec} is not: use sim:82599")
+        socket.receive()
+    return recording
+
+
+def trace_life(spec: str) -> Trace:
+    """Bring-up, a packet that the port sends to itself, and shutdown."""
+    with trace() as recording, ExitStack() as life:
+        with recording.step("bring-up"):
+            port, socket = life.enter_context(running(spec))
+        with recording.step("one packet"), port.nic.phy.loopback():
+            _send_to_self(port, socket, recording)
+        with recording.step("shutdown"):
+            life.close()
+    return recording
+
+
+def _send_to_self(port: NicPort, socket: Socket, recording: Trace) -> None:
+    address = bytes.fromhex(port.mac.replace(":", ""))
+    packet = (address + address + LOCAL_EXPERIMENT).ljust(60, b"\0")
+    with recording.step("refill", "Hand the NIC empty buffers by moving the Rx tail."):
+        socket.receive()
+    with recording.step("post", "Send the packet: write its descriptor, move the Tx tail."):
+        socket.send(socket.umem.batch([packet]))
+    with recording.step("harvest", "Receive it, reading no register, and replace its buffer."):
+        _await_packet(port, socket, packet)
+
+
+def _await_packet(port: NicPort, socket: Socket, packet: bytes) -> None:
+    def arrived() -> bool:
+        batch = socket.receive()
+        return any(batch.packet(row) == packet for row in range(len(batch)))
+
+    if not port.regs.until(arrived, PACKET_PATIENCE):
+        raise port.regs.fault("a packet sent in loopback did not come back")
+    socket.flush()
+    socket.receive()  # This lends the NIC a buffer in place of the one that it used.
