@@ -1,9 +1,26 @@
-from pydrv._fast.handler import Handler
+from collections.abc import Mapping
+
+from pydrv._fast.job import Job
 from pydrv._fast.socket import Socket
 
-class Loop:
-    stopped: bool
+def run(
+    routes: Mapping[Socket, Socket],
+    handler: object = None,
+    *,
+    batch: int = 256,
+    duration: float | None = None,
+    busy: bool = False,
+) -> None: ...
+
+class Forwarder(Job):
     def __init__(
-        self, routes: dict[Socket, Socket], handler: Handler | None, batch: int
+        self,
+        routes: Mapping[Socket, Socket],
+        handler: object = None,
+        *,
+        batch: int = 256,
+        busy: bool = False,
     ) -> None: ...
-    def spin(self, seconds: float, patience: float) -> bool: ...
+    @property
+    def routes(self) -> dict[Socket, Socket]: ...
+    def drain(self, timeout: float = 0.05) -> None: ...

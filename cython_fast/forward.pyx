@@ -1,122 +1,88 @@
-"""The forwarding loop, which runs without the GIL."""
+"""run(): forwarding from socket to socket, with no Python per packet and without the GIL."""
 
 cimport cython
-from cpython.ref cimport PyObject
 from libc.stdint cimport uint8_t, uint32_t
 from libc.stdlib cimport calloc, free
 from libc.string cimport memcpy
 
-from pydrv._fast.cpu cimport load_acquire, monotonic, prefetch_to_write, store_release
-from pydrv._fast.driver cimport enter_driver
+from pydrv._fast.cpu cimport prefetch_to_write
 from pydrv._fast.handler cimport Handler, handler_function, swap_addresses
+from pydrv._fast.job cimport Job
 from pydrv._fast.parts cimport gather
-from pydrv._fast.pump cimport Pump, attend_all, in_flight
-from pydrv._fast.ring cimport CONTINUED, Desc, unused, used
-from pydrv._fast.socket cimport Socket
-from pydrv._fast.umem cimport (
-    BATCHES, Umem, begin_stint, end_stint, free_packet, next_part, packet_length, part_after,
-    room_from
-)
+from pydrv._fast.pump cimport Pump, in_flight
+from pydrv._fast.ring cimport CONTINUED, MAX_PARTS, Desc, unused, used
+from pydrv._fast.umem cimport Umem, free_packet, next_part, packet_length, part_after, room_from
 
-from pydrv._fast.handler import swap_macs
+from collections.abc import Mapping
 
+from pydrv._fast.socket import Socket
+from pydrv.errors import UsageError
+from pydrv.xsk.handlers import as_handler, swap_macs
+from pydrv.xsk.waiting import Deadline
+
+FLUSH_TIMEOUT = 0.1
+LIVE_DRAIN = 0.05  # Short, because live traffic may never pause.
 
 cdef enum:
-    PASSES_PER_CLOCK_READ = 32
     PREFETCH_AHEAD = 48  # Packets between asking for a header and needing it.
-    LONGEST_PACKET = 1 << 17
 
-cdef struct Route:
-    PyObject *source  # Pumps, which `sockets` keeps alive.
-    PyObject *sink
+
+def run(routes, handler=None, *, batch=256, duration=None, busy=False):
+    """Send what each key of `routes` receives through its value.
+
+    It spins under load and sleeps when idle; with `busy` it always spins.
+    """
+    Forwarder(routes, handler, batch=batch, busy=busy).run(duration)
 
 
 @cython.final
-cdef class Loop:
-    """Moves packets along routes, each from one socket to another on the same UMEM."""
+cdef class Forwarder(Job):
+    """run() as an object, for stopping it from another thread."""
 
-    cdef list sockets
-    cdef set umems
-    cdef Route *routes
-    cdef uint32_t route_count, batch
+    cdef readonly dict routes
+    cdef size_t route_count
     cdef Handler handler
     cdef bint swapping
-    cdef Desc *rows
     cdef uint8_t *scratch
-    cdef uint32_t stopping
 
-    def __cinit__(self, dict routes not None, Handler handler, uint32_t batch):
-        cdef Socket source, sink
-        self.sockets = [*routes, *routes.values()]
-        self.umems = {socket.umem for socket in self.sockets}
-        self.handler = handler
+    def __init__(self, routes, handler=None, *, batch=256, busy=False):
+        check_routes(routes)
+        self.routes = dict(routes)
+        super().__init__([*routes, *routes.values()], batch, busy)
+        self.route_count = len(routes)
+        self.handler = None if handler is None else as_handler(handler)
         self.swapping = handler is swap_macs
-        self.batch = batch
-        self.routes = <Route *>calloc(len(routes), sizeof(Route))
-        self.rows = <Desc *>calloc(batch, sizeof(Desc))
-        self.scratch = <uint8_t *>calloc(LONGEST_PACKET, 1)
-        if not (self.routes and self.rows and self.scratch):
+        self.scratch = <uint8_t *>calloc(MAX_PARTS, max([s.umem.frame_size for s in routes]))
+        if not self.scratch:
             raise MemoryError
-        for source, sink in routes.items():
-            self.routes[self.route_count] = Route(<PyObject *>source.pump, <PyObject *>sink.pump)
-            self.route_count += 1
 
     def __dealloc__(self):
-        free(self.routes)
-        free(self.rows)
         free(self.scratch)
 
-    @property
-    def stopped(self):
-        """Any thread may set this, to end spin()."""
-        return bool(self.stopping)
+    cdef int turn(self) except -1 nogil:
+        cdef int moved = 0
+        cdef size_t i
+        for i in range(self.route_count):
+            moved |= forward(self, <Pump>self.pumps[i], <Pump>self.pumps[self.route_count + i])
+        return moved
 
-    @stopped.setter
-    def stopped(self, bint stopped):
-        store_release(&self.stopping, stopped)
+    def run(self, duration=None):
+        """Forward until stop(), or for `duration` seconds."""
+        super().run(duration)
+        flush(self, Deadline(FLUSH_TIMEOUT))
 
-    def spin(self, double seconds, double patience):
-        """Forward for up to `seconds`. True if it ended after `patience` seconds of nothing."""
-        cdef Umem umem
-        cdef int idle
-        for socket in self.sockets:
-            enter_driver((<Socket>socket).driver, BATCHES)
-        for umem in self.umems:
-            begin_stint(umem)
-        try:
-            for umem in self.umems:
-                attend_all(umem)
-            with nogil:
-                idle = spin(self, seconds, patience)
-        finally:
-            for umem in self.umems:
-                end_stint(umem)
-        return bool(idle)
+    def drain(self, timeout=LIVE_DRAIN):
+        """Forward until nothing is left, for `timeout` seconds at most."""
+        deadline = Deadline(timeout)
+        while flush(self, deadline) and not self.spin(0, 0) and deadline.remaining:
+            pass
 
 
-cdef int spin(Loop loop, double seconds, double patience) except -1 nogil:
-    cdef double start = monotonic(), last_packet = start, now
-    cdef uint32_t moved, i
-    cdef int _
-    while True:
-        moved = 0
-        for _ in range(PASSES_PER_CLOCK_READ):
-            for i in range(loop.route_count):
-                moved += forward(loop, <Pump>loop.routes[i].source, <Pump>loop.routes[i].sink)
-                if load_acquire(&(<Pump>loop.routes[i].source).umem.wanted):
-                    return False
-            if load_acquire(&loop.stopping):
-                return False
-        now = monotonic()
-        if moved:
-            last_packet = now
-        elif now - last_packet >= patience:
-            return True
-        if now - start >= seconds:
-            return False
+cdef bint flush(Forwarder loop, deadline) except -1:
+    return all([sink.flush(deadline.remaining) for sink in loop.routes.values()])
 
 
-cdef inline int forward(Loop loop, Pump source, Pump sink) except -1 nogil:
+cdef inline int forward(Forwarder loop, Pump source, Pump sink) except -1 nogil:
     """Move one batch. Only what the sink has room for is taken, so nothing is dropped here."""
     cdef uint32_t room = min(loop.batch, sink.share - min(sink.share, in_flight(sink)))
     cdef uint32_t taken = 0, kept
@@ -133,7 +99,7 @@ cdef inline int forward(Loop loop, Pump source, Pump sink) except -1 nogil:
     return taken
 
 
-cdef inline uint32_t handle(Loop loop, Pump source, uint32_t n, handler_function function,
+cdef inline uint32_t handle(Forwarder loop, Pump source, uint32_t n, handler_function function,
                             void *context) noexcept nogil:
     """Call the handler on each row, and close up the rows that it keeps."""
     cdef uint8_t *base = source.umem.base
@@ -163,7 +129,7 @@ cdef inline uint32_t handle(Loop loop, Pump source, uint32_t n, handler_function
     return kept - loop.rows
 
 
-cdef uint32_t handle_chain(Loop loop, Umem umem, Desc *part, handler_function function,
+cdef uint32_t handle_chain(Forwarder loop, Umem umem, Desc *part, handler_function function,
                            void *context, uint32_t *room) noexcept nogil:
     """A handler sees one piece of memory, so a packet of several frames is copied out and back."""
     cdef uint32_t length = packet_length(umem, part), done = 0
@@ -183,3 +149,16 @@ cdef uint32_t handle_chain(Loop loop, Umem umem, Desc *part, handler_function fu
     part[0] = Desc(part.addr, length - done, 0)
     memcpy(umem.base + part.addr, &loop.scratch[done], part.len)
     return length
+
+
+def check_routes(routes):
+    sockets = [*routes, *routes.values()] if isinstance(routes, Mapping) else []
+    if not sockets or not all(isinstance(socket, Socket) for socket in sockets):
+        raise UsageError("routes lead from socket to socket: write {left: right, right: left}")
+    for source, sink in routes.items():
+        if source.umem is not sink.umem:
+            raise UsageError(f"{source} and {sink} have different UMEMs: open both on one Umem")
+        if not source.rx.size:
+            raise UsageError(f"{source} cannot receive: open it with rx=2048")
+        if not sink.tx.size:
+            raise UsageError(f"{sink} cannot send: open it with tx=2048")

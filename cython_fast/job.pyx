@@ -108,12 +108,10 @@ cdef int spin(Job job, size_t sockets, double seconds, double patience) except -
             for i in range(sockets):
                 if load_acquire(&(<Pump>job.pumps[i]).umem.wanted):
                     return False
-        if load_acquire(&job.stopping):
-            return False
         now = monotonic()
         if work:
             last_work = now
         elif now - last_work >= patience:
             return True
-        if now - start >= seconds:
+        if now - start >= seconds or load_acquire(&job.stopping):
             return False

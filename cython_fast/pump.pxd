@@ -20,6 +20,7 @@ cdef class Pump:
     cdef Umem umem
     cdef Ring fill, rx, tx, completion
     cdef bint multi_buffer
+    cdef bint late  # Opened after the other sockets had taken their frames.
     cdef uint32_t share  # The most frames that one direction of one socket may hold.
     cdef uint8_t *lent  # A flag per frame, for a driver that cannot say what it holds.
     cdef uint64_t received, sent

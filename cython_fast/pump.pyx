@@ -12,7 +12,7 @@ from pydrv._fast.cpu cimport load_acquire
 from pydrv._fast.driver cimport Driver
 from pydrv._fast.parts cimport count_parts
 from pydrv._fast.ring cimport (
-    CONTINUED, Desc, before_wrap, consume_up_to, consumed, copy_in, copy_out, desc_at,
+    CONTINUED, MAX_PARTS, Desc, before_wrap, consume_up_to, consumed, copy_in, copy_out, desc_at,
     produce_up_to, produced, slot_of, unused, used
 )
 from pydrv._fast.umem cimport BATCHES, Umem, flatten, frame_start, next_part, part_after
@@ -20,9 +20,6 @@ from pydrv._fast.umem cimport BATCHES, Umem, flatten, frame_start, next_part, pa
 import time
 
 import numpy as np
-
-cdef enum:
-    JUMBO_FRAMES = 8  # However few frames there are, a socket may have enough for one packet.
 
 
 @cython.final
@@ -34,6 +31,7 @@ cdef class Pump:
         self.umem = driver.umem
         self.fill, self.rx, self.tx, self.completion = driver.rings
         self.multi_buffer = multi_buffer
+        self.late = self.umem.level == BATCHES
         if driver.frames_held() is None:
             self.lent = <uint8_t *>calloc(self.umem.frames, 1)
             if not self.lent:
@@ -43,9 +41,10 @@ cdef class Pump:
         free(self.lent)
 
     def share_with(self, uint32_t sockets):
-        """Half of the frames wait for packets; the rest are for the application and for Tx."""
+        """Half of the frames wait for packets; the rest are for the application and for Tx.
+        However few there are, a socket may have enough for one jumbo packet."""
         cdef uint32_t even = self.umem.frames // sockets
-        self.share = max(even // 2, min(even, <uint32_t>JUMBO_FRAMES), <uint32_t>1)
+        self.share = max(even // 2, min(even, <uint32_t>MAX_PARTS), <uint32_t>1)
 
     cdef int pull(self, uint32_t budget) except -1 nogil:
         """Lend the driver frames, and let it deliver until `budget` entries wait."""
@@ -181,9 +180,10 @@ cdef inline uint32_t receiving(Pump pump) noexcept nogil:
 
 cdef void stock(Pump pump) noexcept nogil:
     cdef uint32_t held = receiving(pump), n, i
-    # A short pool is never emptied into one socket, which might see no traffic.
-    cdef uint32_t half = max((pump.umem.free + held + 1) // 2, <uint32_t>JUMBO_FRAMES)
-    cdef uint32_t target = min(pump.share, pump.driver.rx_depth, half)
+    # Frames come back only with packets in them, so the pool is never emptied into one socket.
+    # A latecomer may be followed by more, and takes even less until it has seen traffic.
+    cdef uint32_t part = (pump.umem.free + held) >> (2 if pump.late and not pump.received else 1)
+    cdef uint32_t target = min(pump.share, pump.driver.rx_depth, max(part, <uint32_t>MAX_PARTS))
     if held >= target or not pump.rx.size:
         return
     n = min(target - held, pump.umem.free, unused(pump.fill))

@@ -3,6 +3,7 @@
 cimport cython
 from libc.stdint cimport UINT32_MAX, uint32_t
 
+from pydrv._fast.arrays cimport as_mask
 from pydrv._fast.batch cimport Batch, new_batch
 from pydrv._fast.cpu cimport monotonic
 from pydrv._fast.driver cimport Driver, enter_driver
@@ -117,6 +118,8 @@ cdef class Socket:
                 "it with socket.umem.batch([batch.packet(i) for i in range(len(batch))])"
             )
         cdef uint32_t queued
+        if where is not None:
+            where = as_mask(where, batch.count)  # This may run Python, which a stint must not.
         enter_driver(self.driver, BATCHES)
         begin_stint(self.umem)
         try:

@@ -108,6 +108,9 @@ cdef class Umem:
                 "this UMEM is used for batches (or was polled before its fill ring was touched), "
                 "so its rings belong to pydrv: make another Umem for the ring verbs"
             )
+        if level == BATCHES and self.frame_size % 2:
+            # The kernel clears bit 0 of a completed address, which could name the frame before.
+            raise UsageError(f"batches need an even frame_size: use {self.frame_size + 1}")
         if level != UNDECIDED:
             self.level = level
         while self.orphans:

@@ -88,9 +88,9 @@ def test_rows_that_never_fit_are_counted(socket):
 
 
 def test_idle_sockets_leave_frames_for_a_late_one():
-    umem = pydrv.Umem()
+    umem = pydrv.Umem(2048)
     with ExitStack() as stack:
-        for _ in range(8):
+        for _ in range(12):
             late = stack.enter_context(pydrv.open("sim:82576")).socket(umem)
             late.receive()
         sim.inject(late.port, numbered(20))
@@ -126,3 +126,13 @@ def test_a_forked_child_can_neither_use_nor_harm_the_parent_s_socket(socket):
     assert os.waitpid(child, 0)[1] == 0
     socket.send(batch)
     assert socket.flush(30) and sim.drain(socket.port) == numbered(1)
+
+
+def test_a_small_umem_still_receives_a_jumbo_packet():
+    umem = pydrv.Umem(32, 2048)
+    with pydrv.open("sim:82599", mtu=9000) as a, pydrv.open("sim:82599", mtu=9000) as b:
+        with pytest.raises(pydrv.UsageError, match="up to 9 frames"):
+            a.socket(umem, tx=8)
+        socket, _ = a.socket(umem), b.socket(umem)
+        sim.inject(a, numbered(1, 9014))
+        assert packets(socket.receive(timeout=30)) == numbered(1, 9014)

@@ -5,14 +5,13 @@ import re
 from collections.abc import Callable, Sequence
 from functools import partial
 
+from pydrv._fast.forward import Forwarder
 from pydrv._fast.umem import Umem
+from pydrv.apps.workers import captures_are_through
 from pydrv.errors import UsageError
-from pydrv.xsk.forwarding import Forwarder
 from pydrv.xsk.port import Port
 
-# Seconds for the packets that have arrived to leave. Live traffic may never pause.
-CAPTURE_DRAIN = 5.0
-LIVE_DRAIN = 0.05
+CAPTURE_DRAIN = 5.0  # Seconds for the last packets of a file to leave, on however slow a link.
 
 
 class Bridge:
@@ -44,17 +43,13 @@ class Bridge:
         for forwarder in self._forwarders:
             forwarder.stop()
 
-    def captures_are_through(self) -> bool:
-        """Whether there are software NICs with rx= files, and all have delivered them."""
-        states = [getattr(port, "device", None) for port in self.ports if port.simulated]
-        done = [getattr(device, "rx_file_done", None) for device in states]
-        return True in done and False not in done
-
     def _work(self, forwarder: Forwarder, cpu: int | None) -> None:
         if cpu is not None:
             os.sched_setaffinity(0, {cpu})  # On Linux, 0 is the calling thread.
         forwarder.run()
-        forwarder.drain(CAPTURE_DRAIN if self.captures_are_through() else LIVE_DRAIN)
+        forwarder.drain()
+        if captures_are_through(self.ports):
+            forwarder.drain(CAPTURE_DRAIN)
 
 
 def choose_cpus(text: str, queues: int) -> list[int]:

@@ -7,12 +7,12 @@ from collections.abc import Sequence
 
 from numpy.typing import ArrayLike
 
+from pydrv._fast.forward import Forwarder
 from pydrv._fast.handler import swap_macs
 from pydrv._fast.receiver import Receiver
 from pydrv._fast.sender import Sender
 from pydrv._fast.socket import Socket
 from pydrv.captures import Block
-from pydrv.xsk.forwarding import Forwarder
 
 BATCH = 64
 

@@ -89,6 +89,7 @@ class Port(ABC):
         sizes = RingSizes(fill, rx, tx, completion)
         self._check_socket(umem, queue)
         _check_sizes(sizes)
+        self._check_jumbo_fits(umem, sizes)
         socket = Socket(self._open_queue(umem, queue, sizes), self, queue)
         self._sockets[queue] = socket
         return socket
@@ -107,6 +108,15 @@ class Port(ABC):
         if any(socket.queue == queue for socket in self.sockets):
             raise UsageError(
                 f"queue {queue} of {self.name} already has a socket: close it or use another queue"
+            )
+
+    def _check_jumbo_fits(self, umem: Umem, sizes: RingSizes) -> None:
+        buffer = umem.room // 1024 * 1024 or umem.room  # A NIC counts in whole kilobytes.
+        parts = -(-self.frame_limit // buffer)
+        if self.multi_buffer and min(*filter(None, sizes), umem.frames) < parts:
+            raise UsageError(
+                f"with mtu={self.mtu} a packet takes up to {parts} frames of this UMEM: "
+                "make the UMEM and each ring at least that large"
             )
 
     def close(self) -> None:

@@ -1,6 +1,7 @@
 """`pydrv fwd` and `pydrv demo`."""
 
 from contextlib import ExitStack
+from functools import partial
 from typing import Annotated
 
 import typer
@@ -27,6 +28,7 @@ def fwd(
     ] = None,
     busy: Annotated[bool, typer.Option("--busy", help="Spin even when idle.")] = False,
     batch: Annotated[int, typer.Option(min=1, metavar="N", help="Packets at a time.")] = 256,
+    rings: Annotated[bool, typer.Option("--rings", help="Draw the rings as they move.")] = False,
     json: Json = False,
 ) -> None:
     """Forward between two ports, in both directions.
@@ -36,8 +38,10 @@ def fwd(
     Example: pydrv fwd 01:00.0 02:00.0 --queues 2 --cpus 2,3
     """
     from pydrv.apps.forward import Bridge, choose_cpus
+    from pydrv.apps.workers import captures_are_through
     from pydrv.cli.display import Reporter
     from pydrv.ports import open_together
+    from pydrv.watch.overview import overview
     from pydrv.xsk.handlers import load_handler
 
     pinned = [] if cpus is None else choose_cpus(cpus, queues)
@@ -45,10 +49,10 @@ def fwd(
     with ExitStack() as stack:
         ports = [stack.enter_context(p) for p in open_together([a, b], queues=queues, mtu=mtu)]
         bridge = Bridge(ports[0], ports[1], compiled, batch=batch, busy=busy, cpus=pinned)
-        reporter = Reporter(ports, json=json)
-        reporter.watch(
-            bridge.workers, bridge.stop, duration=duration, until=bridge.captures_are_through
-        )
+        picture = partial(overview, [socket for port in ports for socket in port.sockets])
+        reporter = Reporter(ports, json=json, picture=picture if rings else None)
+        through = partial(captures_are_through, ports)
+        reporter.watch(bridge.workers, bridge.stop, duration=duration, until=through)
     reporter.summarize()
 
 
