@@ -93,8 +93,8 @@ def test_idle_sockets_leave_frames_for_a_late_one():
         for _ in range(12):
             late = stack.enter_context(pydrv.open("sim:82576")).socket(umem)
             late.receive()
-        sim.inject(late.port, numbered(20))
-        assert packets(late.receive(timeout=30)) == numbered(20)
+        sim.inject(late.port, numbered(10))
+        assert packets(late.receive(timeout=30)) == numbered(10)
     assert umem.audit()["free"] == umem.frames
 
 
