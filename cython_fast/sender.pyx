@@ -105,6 +105,8 @@ cdef class Sender(Job):
         cdef Desc row
         if self.lengths[0] > umem.room or umem.free < umem.frames:
             return False
+        if umem.headroom % 2:  # In copy mode, Linux 7.3 completes an odd address as an even one.
+            return False
         if <size_t>len(umem.sockets) > self.socket_count or any(s.rx.size for s in umem.sockets):
             return False
         while umem.free:
@@ -132,7 +134,7 @@ cdef class Sender(Job):
                 f"{port.link}). Check the cable, and that the other end is not pausing the link."
             )
         wait = time_to_wait(self) - WAKE_EARLY
-        return min(wait, 1.0) if wait > 0 else 1.0
+        return min(wait if wait > 0 else INFINITY, STALL_TIMEOUT / 10)
 
     cdef int turn(self) except -1 nogil:
         cdef int work = 0

@@ -3,7 +3,15 @@
 import pytest
 
 from pydrv.errors import UsageError
-from pydrv.units import Rate, parse_count, parse_duration, parse_rate, parse_sizes
+from pydrv.units import (
+    Rate,
+    parse_count,
+    parse_duration,
+    parse_mac,
+    parse_multiple,
+    parse_rate,
+    parse_sizes,
+)
 
 
 @pytest.mark.parametrize(
@@ -14,6 +22,12 @@ from pydrv.units import Rate, parse_count, parse_duration, parse_rate, parse_siz
         (parse_rate, "50%| 50.0 % ", Rate(50, "%")),
         (parse_duration, "90|90s|1.5m|1.5 min|90000ms|90 S", 90),
         (parse_count, "2500000|2,500,000|2_500_000|2.5M|2500k|2.5e6", 2_500_000),
+        (parse_multiple, "0.5|.5|0.5x|0.50 X", 0.5),
+        (
+            parse_mac,
+            "02:00:00:00:00:0a|2:0:0:0:0:A|02-00-00-00-00-0A|0200.0000.000a",
+            b"\2\0\0\0\0\n",
+        ),
         (parse_sizes, "64-66|64..66|64, 65,66|64B-66B", (64, 65, 66)),
     ],
 )
@@ -27,6 +41,8 @@ def test_spellings_of_one_value(parse, spellings, value):
         (parse_rate, "|fast|1000|10G|0pps|-1pps|1,5Mpps|1,500Mpps|101%|1GB/s|nanpps|1e999pps"),
         (parse_duration, "|0|-1|1,5|soon|10x|inf"),
         (parse_count, "|0|1.5|1,5k|ten|1e30|10s"),
+        (parse_multiple, "|0|0,5|2s"),
+        (parse_mac, "|02:00|02::00:00:00:01|02:00:00:00:00:0g|02:00:00:00:00:001"),
         (parse_sizes, "|60|9729|128-64|64-|64,,65|big|1,500"),
     ],
 )

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable
 from concurrent.futures import Future, wait
+from contextlib import ExitStack
 from dataclasses import dataclass
 from threading import Event
 
@@ -44,8 +45,11 @@ def capture(
     check_count(count, "count")
     check_count(snap_length, "snap_length", MAX_SNAP_LENGTH)
     before = port.counters().drops
-    with port.socket(Umem(node=port.numa_node), tx=0) as socket, Writer(path, snap_length) as file:
+    with ExitStack() as stack:
+        socket = stack.enter_context(port.socket(Umem(node=port.numa_node), tx=0))
         recorder = Recorder(socket, snap_length, count)
+        socket.look()  # Gives the NIC frames: once the file exists, packets are being kept.
+        file = stack.enter_context(Writer(path, snap_length))
         recorded, interrupted = Event(), Event()
 
         def work() -> None:

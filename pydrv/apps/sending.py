@@ -50,6 +50,7 @@ def await_completions(sender: Sender, patience: float = COMPLETION_PATIENCE) -> 
     """Let what is queued leave, however slow the wire, unless the link is down."""
 
     def in_flight() -> int:
-        return sum(socket.in_flight for socket in sender.sockets if socket.driver.can_transmit())
+        waiting = [socket for socket in sender.sockets if socket.in_flight]
+        return sum(socket.in_flight for socket in waiting if socket.driver.can_transmit())
 
     settle(sender, in_flight, patience)

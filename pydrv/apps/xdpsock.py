@@ -7,10 +7,12 @@ from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
+from pydrv._fast.forward import Forwarder
 from pydrv._fast.sender import Sender
 from pydrv._fast.socket import Socket
 from pydrv._fast.umem import Umem
 from pydrv.apps import workloads
+from pydrv.apps.forward import CAPTURE_DRAIN
 from pydrv.apps.frames import UdpFlow
 from pydrv.apps.sending import await_completions
 from pydrv.apps.workers import captures_are_through, supervise
@@ -107,7 +109,9 @@ def xdpsock(
             loop.run(benchmark.duration)
             if isinstance(loop, Sender):
                 await_completions(loop, benchmark.patience)
-            elif captures_are_through([port]):
+            elif isinstance(loop, Forwarder) and captures_are_through([port]):
+                loop.drain(CAPTURE_DRAIN)
+            else:
                 loop.drain()
 
         supervise(

@@ -28,7 +28,8 @@ class Reporter:
 
     It only reads counters, from the main thread, so the packet loops never wait for it.
     `stderr` is for a command whose standard output carries packets. A `picture` is drawn each
-    second under the rates, in place of the table.
+    second under the rates, in place of the table. Only when `forwarding` does each packet that
+    arrives have to be sent or dropped, so only then is that sum shown.
     """
 
     def __init__(
@@ -37,10 +38,12 @@ class Reporter:
         *,
         json: bool = False,
         stderr: bool = False,
+        forwarding: bool = True,
         picture: Callable[[], RenderableType] | None = None,
     ) -> None:
         self._meters = [Meter(port) for port in ports]
         self._json = json
+        self._forwarding = forwarding
         self._picture = picture
         self._file = sys.stderr if stderr else sys.stdout
         self._started = time.monotonic()
@@ -179,10 +182,12 @@ class Reporter:
 
         for meter in self._meters:
             self._print_totals(meter)
-        balance = f"{arrived:,} arrived, {sent:,} sent, {dropped:,} dropped"
-        if arrived == sent + dropped:
-            balance = f"{arrived:,} arrived = {sent:,} sent + {dropped:,} dropped"
-        self._print(f"total: {balance}")
+        if self._forwarding:
+            # The sum fails only if counters were lost, as with a device that was pulled out.
+            equals, plus = (" =", " +") if arrived == sent + dropped else (",", ",")
+            self._print(
+                f"total: {arrived:,} arrived{equals} {sent:,} sent{plus} {dropped:,} dropped"
+            )
         self._print(f"rate: {self.labelled(rate)} over {self.seconds:.2f} s")
         for line in lines:
             self._print(line)

@@ -71,8 +71,9 @@ class Meter:
         """Entries and size of each kind of ring, for the queue where it is fullest."""
         fullest: dict[str, tuple[int, int]] = {}
         for socket in self.port.sockets:
+            rx, tx = socket.rings.rx.size, socket.rings.tx.size
             for name, ring in socket.rings._asdict().items():
-                if ring.size:
+                if rx if name in ("fill", "rx") else tx:
                     fullest[name] = max(fullest.get(name, (0, 0)), (len(ring), ring.size))
         return fullest
 

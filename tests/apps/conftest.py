@@ -6,7 +6,9 @@ from typing import NamedTuple
 import pytest
 
 import pydrv
+from pydrv.apps import workers
 from pydrv.cli import main
+from pydrv.xsk import waiting
 
 
 class Outcome(NamedTuple):
@@ -18,6 +20,13 @@ class Outcome(NamedTuple):
     def json(self):
         assert self.status == 0, self
         return json.loads(self.out)
+
+
+@pytest.fixture(autouse=True)
+def short_naps(monkeypatch):
+    """A run's end is noticed at the next look, which the tests need not wait long for."""
+    monkeypatch.setattr(workers, "GLANCE", 0.002)
+    monkeypatch.setattr(waiting, "LONGEST_NAP", 0.002)
 
 
 @pytest.fixture

@@ -18,6 +18,7 @@ from pydrv.apps.workers import supervise
 from pydrv.captures import Reader
 from pydrv.errors import SetupError
 from tests.test_captures import random_packets, read_with_dpkt, write_capture
+from tests.traffic import eventually
 
 COPY_WITH = {
     "tcpdump": "tcpdump -r - -w -",
@@ -42,9 +43,10 @@ def test_after_ctrl_c_other_tools_read_back_what_was_sent(tmp_path, tool):
     root = os.path.dirname(os.path.dirname(os.path.dirname(__file__)))
     with subprocess.Popen(arguments, cwd=root, stdout=subprocess.PIPE) as process:
         size = 24 + sum(16 + len(packet) for packet in packets)
-        while process.poll() is None and not (path.exists() and path.stat().st_size == size):
-            time.sleep(0.01)
-        process.send_signal(signal.SIGINT)
+        try:
+            eventually(lambda: path.exists() and path.stat().st_size == size, timeout=120)
+        finally:
+            process.send_signal(signal.SIGINT)
         assert json.load(process.stdout)["written"] == len(packets)
     assert process.returncode == 0
     with open(path, "rb") as written, open(tmp_path / "copy.pcap", "wb") as copy:
@@ -86,7 +88,6 @@ def test_it_ends_with_a_software_nics_file_and_shows_drops(command, tmp_path):
 
 def test_a_burst_that_comes_too_fast_is_written_or_counted(port, tmp_path):
     def burst_first(workers, stop, until):
-        port.sockets[0].receive()
         sim.offer(port, random_packets(2000, longest=60))
         stop()
         return supervise(workers, stop)

@@ -25,7 +25,6 @@ def capture(
         int,
         typer.Option(
             "--snaplen",
-            "--snap-length",
             "-s",
             metavar="BYTES",
             min=0,
@@ -49,7 +48,7 @@ def capture(
     if file == "-" and sys.stdout.isatty():
         raise UsageError("-w - would write pcap to the terminal: pipe it, or give a file's name")
     with ports.open(port, mtu=mtu) as opened:
-        reporter = Reporter([opened], json=json, stderr=file == "-")
+        reporter = Reporter([opened], json=json, stderr=file == "-", forwarding=False)
         result = capture(
             opened,
             file,

@@ -26,7 +26,6 @@ def gen(
         str,
         typer.Option(
             "--size",
-            "--sizes",
             "-s",
             metavar="SIZES",
             help="With the CRC: 64, a range 64-1518, a list 64,512, or imix.",
@@ -75,7 +74,9 @@ def gen(
     if find and rx is None:
         raise UsageError("--search has to see what arrives: add --rx PORT")
     with open_ends(port, rx, mtu=mtu_for(max(sizes))) as (near, far):
-        reporter = Reporter([near] if far in (None, near) else [near, far], json=json)
+        reporter = Reporter(
+            [near] if far in (None, near) else [near, far], json=json, forwarding=False
+        )
         dst_mac = dst_mac or (far.mac if far else UdpFlow.dst_mac)
         flow = UdpFlow(src_mac or near.mac, dst_mac, src_ip, dst_ip)
         options: dict[str, Any] = {"sizes": sizes, "flows": flows, "rate": rate, "count": count}
@@ -113,5 +114,7 @@ def _describe(result: Generated) -> list[str]:
     counts = [f"{arrivals.lost:,} lost ({100 * share:.3g}%)", f"{arrivals.reordered:,} reordered"]
     counts += [f"{arrivals.duplicated:,} duplicated"] * bool(arrivals.duplicated)
     counts += [f"{arrivals.foreign:,} from elsewhere"] * bool(arrivals.foreign)
-    latency = ", ".join(f"{name} {us:,.1f}" for name, us in arrivals.latency_us.items())
+    latency = ", ".join(
+        f"{name} {us:.{int(us < 100)}f}" for name, us in arrivals.latency_us.items()
+    )
     return [f"of {result.sent:,}: {', '.join(counts)}", f"latency in µs: {latency or 'unknown'}"]

@@ -65,7 +65,7 @@ def replay(
     if file != "-" and (os.path.isfile(file) or not os.path.exists(file)):
         Reader(file).close()  # A wrong file is refused before the wait for a link.
     with ports.open(port, mtu=mtu) as opened:
-        reporter = Reporter([opened], json=json)
+        reporter = Reporter([opened], json=json, forwarding=False)
         result = replay(
             opened,
             file,

@@ -1,0 +1,106 @@
+"""Times gen, capture and replay on software NICs, the NIC's own work included.
+
+    python tools/bench_traffic.py [NAME...]
+
+Files go to /dev/shm, which needs a little over 1 GB free.
+"""
+
+import math
+import resource
+import statistics
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import pydrv
+from pydrv import sim
+from pydrv.apps.capture import capture
+from pydrv.apps.frames import UdpFlow
+from pydrv.apps.generate import generate, open_ends
+from pydrv.apps.replay import replay
+from pydrv.captures import Block, Writer
+from pydrv.units import CRC, parse_rate
+
+REPEATS = 3
+SECONDS = 0.5
+
+
+def write_file(path: Path, length: int, packets: int, blocks: int = 1) -> Path:
+    block = Block.of([UdpFlow().frame(length + CRC)] * packets)
+    with Writer(path) as writer:
+        for _ in range(blocks):
+            writer.write(block)
+    return path
+
+
+def gen(folder: Path, rx: bool = False, **options: Any) -> float:
+    with open_ends("sim:82599", "sim:82599" if rx else None, mtu=1500) as (near, far):
+        if not far:
+            sim.discard(near)
+        return generate(near, receiver=far, duration=SECONDS, **options).pps / 1e6
+
+
+def rate_error(folder: Path, rate: str) -> float:
+    wanted = parse_rate(rate).value
+    return 100 * (gen(folder, rate=rate) * 1e6 / wanted - 1)
+
+
+def capture_to_memory(folder: Path) -> float:
+    with pydrv.open("sim:82599") as port:
+        sim.repeat(port, [UdpFlow().frame(64)])
+        start = time.monotonic()
+        written = capture(port, folder / "out.pcap", count=10_000_000).written
+        seconds = time.monotonic() - start
+    (folder / "out.pcap").unlink()
+    return written / seconds / 1e6
+
+
+def replay_looped(folder: Path) -> float:
+    path = write_file(folder / "small.pcap", 60, 179)
+    with pydrv.open("sim:82599") as port:
+        sim.discard(port)
+        return replay(port, path, speed=math.inf, loops=None, duration=SECONDS).pps / 1e6
+
+
+def replay_once(folder: Path) -> float:
+    path = folder / "large.pcap"
+    if not path.exists():
+        write_file(path, 800, 1000, blocks=1250)
+    with pydrv.open("sim:82599") as port:
+        sim.discard(port)
+        return replay(port, path, speed=math.inf).pps * 800 * 8 / 1e9
+
+
+BENCHMARKS: dict[str, tuple[Callable[[Path], float], str]] = {
+    "gen": (gen, "Mpps"),
+    "gen-flows": (partial(gen, flows=10_000), "Mpps"),
+    "gen-imix": (partial(gen, sizes="imix"), "Mpps"),
+    "gen-rx": (partial(gen, rx=True), "Mpps"),
+    "gen-1kpps": (partial(rate_error, rate="1kpps"), "% off"),
+    "gen-1.5Mpps": (partial(rate_error, rate="1.5Mpps"), "% off"),
+    "gen-14.88Mpps": (partial(rate_error, rate="14.88Mpps"), "% off"),
+    "replay-looped": (replay_looped, "Mpps"),
+    "replay-1GB": (replay_once, "Gbit/s"),
+    "capture": (capture_to_memory, "Mpps"),
+}
+
+
+def main(names: list[str]) -> None:
+    if set(names) - set(BENCHMARKS):
+        sys.exit(f"choose from: {' '.join(BENCHMARKS)}")
+    print(f"On simulated 82599s: the median of {REPEATS} runs, their range, and peak memory so far")
+    for name in names or BENCHMARKS:
+        measure, unit = BENCHMARKS[name]
+        with tempfile.TemporaryDirectory(dir="/dev/shm") as folder:
+            runs = sorted(measure(Path(folder)) for _ in range(REPEATS))
+        memory = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // 1024
+        spread = f"({runs[0]:.2f} to {runs[-1]:.2f})"
+        print(f"{name:<14} {statistics.median(runs):7.2f} {unit:<7} {spread:<20} {memory} MiB")
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:])
