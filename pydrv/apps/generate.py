@@ -20,7 +20,7 @@ from pydrv.units import MAX_SIZE, MIN_SIZE, Rate, check_count, mtu_for, parse_ra
 from pydrv.xsk.port import Port
 
 MAX_FLOWS = 1 << 24
-ARRIVAL_PATIENCE = 0.5  # Seconds of silence after which the missing packets are lost.
+ARRIVAL_PATIENCE = 1.0  # Seconds of silence after which the missing packets are lost.
 PERCENTILES = 50, 90, 99, 99.9
 SEARCH_PRECISION = 0.01
 MAX_TRIALS = 16
@@ -151,12 +151,10 @@ def search(
     best, lossless, lossy = None, 0.0, 0.0
     for _ in range(MAX_TRIALS):
         trial = generate(port, receiver=receiver, rate=rate, duration=duration, **options)
-        if trial.interrupted:
-            break
         on_trial(trial)
         assert trial.arrivals
-        if not trial.arrivals.received:
-            break  # The ports are not connected, so no rate will do.
+        if trial.interrupted or not trial.arrivals.received:
+            break  # Between ports that are not connected, no rate will do.
         # The bounds move to the rate asked for, which a busy sender may have fallen short of.
         tried = (lossless + lossy) / 2 or trial.pps
         if trial.arrivals.received < trial.queued:

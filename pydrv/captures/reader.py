@@ -83,14 +83,10 @@ class Reader:
                 f"{self.name} is empty or ends inside its header. Give a pcap or pcapng file."
             ) from None
         except (FormatError, gzip.BadGzipFile, zlib.error) as error:
-            if self.packets:
-                raise UsageError(
-                    f"cannot read {self.name} past packet {self.packets:,}: {error}. "
-                    "`editcap -F pcap IN OUT` saves what is readable."
-                ) from None
+            where = f"past packet {self.packets:,}" if self.packets else "as a capture"
             raise UsageError(
-                f"cannot read {self.name} as a capture: {error}. "
-                "Give a pcap or pcapng file, plain or gzipped."
+                f"cannot read {self.name} {where}: {error}. Give a pcap or pcapng file, plain or "
+                "gzipped; `editcap -F pcap IN OUT` makes one of whatever Wireshark can read."
             ) from None
         except OSError as error:
             raise UsageError(

@@ -41,7 +41,8 @@ class Reporter:
         forwarding: bool = True,
         picture: Callable[[], RenderableType] | None = None,
     ) -> None:
-        self._meters = [Meter(port) for port in ports]
+        alike = len({port.name for port in ports}) < len(ports)
+        self._meters = [Meter(port, f" #{n}" * alike) for n, port in enumerate(ports, 1)]
         self._json = json
         self._forwarding = forwarding
         self._picture = picture

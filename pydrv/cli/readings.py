@@ -22,9 +22,10 @@ class Reading:
 class Meter:
     """Follows one port and its sockets, and turns their counters into rates."""
 
-    def __init__(self, port: Port) -> None:
+    def __init__(self, port: Port, suffix: str = "") -> None:
         self.port = port
         self.kind = kind_of(port)
+        self.title = port.name + suffix + (f" ({self.kind})" if self.kind else "")
         self._sockets: set[Socket] = set()
         self._earlier_drops: Counter[str] = Counter()  # of the sockets of earlier runs
         self.restart()
@@ -45,10 +46,6 @@ class Meter:
         for socket in self._sockets:
             drops.update(socket.totals().drops)
         return Reading(time.monotonic(), counters, +drops)
-
-    @property
-    def title(self) -> str:
-        return f"{self.port.name} ({self.kind})" if self.kind else self.port.name
 
     def rates(self) -> dict[str, float]:
         """Per second, between the last two readings. Bits are counted as on the wire."""

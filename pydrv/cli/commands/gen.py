@@ -87,7 +87,8 @@ def gen(
             trials.append(trial)
             assert trial.arrivals
             lost = trial.queued - trial.arrivals.received
-            reporter.say(f"trial {len(trials)}: {with_prefix(trial.pps, 'pps')}, {lost:,} lost")
+            outcome = "interrupted" if trial.interrupted else f"{lost:,} lost"
+            reporter.say(f"trial {len(trials)}: {with_prefix(trial.pps, 'pps')}, {outcome}")
 
         if find and far:
             best = search(near, far, duration=duration or 1.0, on_trial=on_trial, **options)
@@ -101,9 +102,10 @@ def gen(
         results["lossless_mpps"] = best.pps / 1e6 if best else None
         results["trials"] = [asdict(trial) | {"mpps": trial.pps / 1e6} for trial in trials]
         if best:
-            lines.insert(0, f"highest rate without loss: {reporter.labelled(best.pps)}")
+            limit = ", the most that was tried" * (best is trials[0])
+            lines.insert(0, f"highest rate without loss: {reporter.labelled(best.pps)}{limit}")
     reporter.summarize(results, lines)
-    if trials and not best:
+    if not best and not trials[-1].interrupted:
         raise LinkError(f"every trial lost packets: check the path from {port} to {rx}")
 
 
