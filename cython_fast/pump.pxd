@@ -12,6 +12,7 @@ cdef struct Drops:  # Packets lost at batch level, by cause.
     uint64_t handler_dropped
     uint64_t handler_fault
     uint64_t unread_at_close
+    uint64_t rx_duplicate
 
 
 @cython.final
@@ -22,7 +23,8 @@ cdef class Pump:
     cdef bint multi_buffer
     cdef bint late  # Opened after the other sockets had taken their frames.
     cdef uint32_t share  # The most frames that one direction of one socket may hold.
-    cdef uint8_t *lent  # A flag per frame, for a driver that cannot say what it holds.
+    cdef uint8_t *lent  # A Loan per frame, for a driver that cannot say what it holds.
+    cdef uint32_t phantoms  # Rx entries that brought no frame back.
     cdef uint64_t received, sent
     cdef Drops drops
 

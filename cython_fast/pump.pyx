@@ -21,6 +21,11 @@ import time
 
 import numpy as np
 
+cdef enum Loan:
+    NOT_LENT
+    FOR_RX
+    FOR_TX
+
 
 @cython.final
 cdef class Pump:
@@ -88,6 +93,10 @@ cdef class Pump:
                 parts += 1
             if parts > end - index:
                 break
+            if self.lent and not take_back(self, index, parts):
+                self.drops.rx_duplicate += 1
+                index += parts
+                continue
             link = &rows[n]
             for part in range(parts):
                 if part:
@@ -95,7 +104,6 @@ cdef class Pump:
                     link = part_after(self.umem, link)
                 link[0] = desc_at(self.rx, index + part)[0]
                 link.addr = flatten(link.addr)
-                note(self, link.addr, False)
             if hashes:
                 hashes[n] = self.driver.hashes[slot_of(self.rx, index)]
             index += parts
@@ -117,7 +125,7 @@ cdef class Pump:
             part = &rows[given]
             while part:
                 desc_at(self.tx, index)[0] = part[0]
-                note(self, part.addr, True)
+                note(self, part.addr, FOR_TX)
                 index += 1
                 part = next_part(self.umem, part)
             given += 1
@@ -175,7 +183,7 @@ cdef int attend_all(Umem umem, bint prime=True) except -1:
 
 cdef inline uint32_t receiving(Pump pump) noexcept nogil:
     """Frames between the fill ring's entrance and the Rx ring's exit."""
-    return produced(pump.fill) - consumed(pump.rx)
+    return produced(pump.fill) - consumed(pump.rx) + pump.phantoms
 
 
 cdef void stock(Pump pump) noexcept nogil:
@@ -192,7 +200,7 @@ cdef void stock(Pump pump) noexcept nogil:
     if pump.umem.unaligned or pump.lent:
         for i in range(n):
             frames[i] = frame_start(pump.umem, frames[i])
-            note(pump, frames[i], True)
+            note(pump, frames[i], FOR_RX)
     copy_in(pump.fill, produced(pump.fill), frames, n)
     produce_up_to(pump.fill, produced(pump.fill) + n)
 
@@ -207,12 +215,27 @@ cdef void collect(Pump pump) noexcept nogil:
     pump.umem.free += n
     if pump.lent:
         for i in range(n):
-            note(pump, frames[i], False)
+            note(pump, frames[i], NOT_LENT)
 
 
-cdef inline void note(Pump pump, uint64_t addr, bint lent) noexcept nogil:
+cdef inline void note(Pump pump, uint64_t addr, Loan lent) noexcept nogil:
     if pump.lent:
         pump.lent[addr // pump.umem.frame_size] = lent
+
+
+cdef bint take_back(Pump pump, uint32_t index, uint32_t parts) noexcept nogil:
+    """False if the driver delivers frames that it does not have, as Linux 7.3's igb can when its
+    fill ring runs dry. Believing it would put those frames in the pool twice."""
+    cdef uint32_t part
+    cdef uint64_t addr
+    for part in range(parts):
+        addr = flatten(desc_at(pump.rx, index + part).addr)
+        if pump.lent[addr // pump.umem.frame_size] != FOR_RX:
+            pump.phantoms += parts
+            return False
+    for part in range(parts):
+        note(pump, flatten(desc_at(pump.rx, index + part).addr), NOT_LENT)
+    return True
 
 
 cdef int disown(Pump pump, frames) except -1:
@@ -220,6 +243,6 @@ cdef int disown(Pump pump, frames) except -1:
     if pump.umem.level == BATCHES:
         for addr in frames:
             frame.addr = flatten(addr)
-            note(pump, frame.addr, False)
+            note(pump, frame.addr, NOT_LENT)
             pump.umem.let_go(&frame, 1)
     return 0

@@ -59,3 +59,12 @@ def test_the_public_names_load_numpy_and_nothing_else_heavy():
     loaded = set(subprocess.check_output([sys.executable, "-c", code], text=True).split())
     assert "numpy" in loaded
     assert not loaded & {"asyncio", "numba", "pcapy", "pyroute2", "rich", "typer"}
+
+
+def test_the_reading_path_is_as_long_as_the_docs_say():
+    page = (ROOT / "docs/architecture.md").read_text()
+    rows = re.findall(r"^\| `(\S+)` \| (\d+) \|", page, re.MULTILINE)
+    stated = {name: int(lines) for name, lines in rows}
+    real = {name: len((ROOT / name).read_text().splitlines()) for name in stated}
+    assert real == pytest.approx(stated, rel=0.1, abs=10)
+    assert f"in {sum(stated.values()):,} lines" in page

@@ -3,12 +3,16 @@
 import asyncio
 import os
 from contextlib import ExitStack
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 import pydrv
 from pydrv import sim
+from pydrv._fast.driver import Driver
+from pydrv._fast.ring import Ring, allocate_rings
+from pydrv.memory import allocate
 from tests.traffic import numbered, packets
 
 
@@ -136,3 +140,16 @@ def test_a_small_umem_still_receives_a_jumbo_packet():
         socket, _ = a.socket(umem), b.socket(umem)
         sim.inject(a, numbered(1, 9014))
         assert packets(socket.receive(timeout=30)) == numbered(1, 9014)
+
+
+def test_a_frame_that_a_driver_delivers_twice_is_received_once():
+    page, umem = allocate(4096), pydrv.Umem(4)
+    rx = Ring(page, 8, pydrv.XDP_DESC, producer=0, consumer=4, flags=8, entries=16)
+    driver = Driver(umem, allocate_rings((8,) * 4)._replace(rx=rx))
+    with pydrv.Socket(driver, SimpleNamespace(multi_buffer=False), 0) as socket:
+        socket.receive()
+        np.frombuffer(page, pydrv.XDP_DESC, 3, 16)[:] = [(256, 60, 0), (256, 60, 0), (4352, 61, 0)]
+        np.frombuffer(page, np.uint32)[0] = 3
+        assert socket.receive().lengths.tolist() == [60, 61]
+        assert socket.totals().drops == {"rx_duplicate": 1}
+    assert umem.audit()["free"] == 4
