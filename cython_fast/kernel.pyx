@@ -1,20 +1,24 @@
 """The data plane of an `xdp:` port. The kernel moves the rings; this wakes it when it must."""
 
 from libc.errno cimport EBUSY, errno
-from libc.stdint cimport uint32_t, uint64_t
+from libc.stdint cimport UINT64_MAX, uint32_t, uint64_t
 
-from pydrv._fast.cpu cimport load_acquire
+from pydrv._fast.cpu cimport full_barrier, load_acquire
 from pydrv._fast.driver cimport Driver
+from pydrv._fast.memory cimport Memory
 from pydrv._fast.ring cimport (
     CONTINUED, MAX_PARTS, NEED_WAKEUP, Desc, Ring, consumed, desc_at, produced, used
 )
-from pydrv._fast.umem cimport Umem, is_valid
+from pydrv._fast.umem cimport BATCHES, Umem, is_valid
 
 
 cdef extern from "<sys/socket.h>" nogil:
     enum: MSG_DONTWAIT
     ssize_t send(int fd, const void *buffer, size_t length, int flags)
     ssize_t recv(int fd, void *buffer, size_t length, int flags)
+
+cdef struct Gate:  # Shared with the XDP program, which drops packets beyond those allowed.
+    uint64_t admitted, allowed
 
 cdef struct Census:  # Of the Tx ring's entries, since the kernel counts no packets for a socket.
     uint32_t index
@@ -30,6 +34,9 @@ cdef class KernelDriver(Driver):
     cdef Census submitted
     cdef uint64_t dropped, dropped_bytes
     cdef readonly uint64_t rx_wakeups, tx_wakeups
+    cdef Memory gates
+    cdef Gate *gate
+    cdef uint32_t reserve
 
     def __init__(self, Umem umem not None, rings, int fd, *, zero_copy, need_wakeup, busy_poll):
         super().__init__(umem, rings)
@@ -38,7 +45,15 @@ cdef class KernelDriver(Driver):
         self.need_wakeup = need_wakeup
         self.busy_poll = busy_poll
 
+    def keep_stocked(self, Memory gates not None, size_t queue, uint32_t reserve):
+        """At batch level, drop packets rather than leave the kernel fewer than `reserve` frames."""
+        self.gates = gates
+        self.gate = <Gate *>gates.base + queue
+        self.reserve = reserve
+
     cdef int receive_pass(self, uint32_t budget) except -1 nogil:
+        if self.gate and self.umem.level == BATCHES:
+            move_gate(self)
         # Packets normally arrive by interrupt. A busy poll runs the kernel's driver in this call.
         if self.rx.size and (not used(self.rx) if self.busy_poll else asks_for_wakeup(self.fill)):
             self.rx_wakeups += 1
@@ -68,6 +83,16 @@ cdef class KernelDriver(Driver):
             "tx_invalid": submitted.invalid - min(waiting.invalid, submitted.invalid),
             "tx_dropped": self.dropped,
         }
+
+
+cdef void move_gate(KernelDriver driver) noexcept nogil:
+    cdef uint64_t admitted = driver.gate.admitted
+    full_barrier()  # Read in this order, a packet that arrives meanwhile errs on the safe side.
+    cdef uint32_t stock = produced(driver.fill) - produced(driver.rx)
+    if stock > driver.reserve:
+        driver.gate.allowed = admitted + stock - driver.reserve
+    elif not used(driver.rx) and driver.umem.free >= driver.reserve:
+        driver.gate.allowed = UINT64_MAX  # The socket's share of the pool is below the reserve.
 
 
 cdef inline bint asks_for_wakeup(Ring ring) noexcept nogil:

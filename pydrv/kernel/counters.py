@@ -33,7 +33,9 @@ def combine(
         counts = sockets.get(queue, Counter())
         refused = counts["rx_dropped"] + counts["rx_ring_full"] + counts["rx_postponed"]
         lost = Counter({name: counts[name] for name in ("rx_dropped", "rx_ring_full", *TX_DROPS)})
-        lost.update(rx_no_socket=tally.no_socket, rx_too_long=tally.too_long)
+        lost.update(
+            rx_no_socket=tally.no_socket, rx_too_long=tally.too_long, rx_no_buffer=tally.no_buffer
+        )
         drops += lost
         if queue in sockets or lost.total():
             delivered = max(tally.redirected - refused, 0)

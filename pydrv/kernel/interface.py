@@ -100,6 +100,11 @@ class Interface:
         """What `ethtool -S` shows."""
         return dict(self._ethtool(IoctlEthtool.get_statistics) or ())
 
+    @property
+    def rx_descriptors(self) -> int:
+        """The size of the NIC's own Rx rings."""
+        return self._ethtool(lambda tool: tool.get_rings().rx_pending) or 0
+
     def find_peer(self, resources: ExitStack) -> "Interface | None":
         """The other end of a veth pair, unless its namespace is out of this process's reach."""
         message = self.describe()

@@ -33,9 +33,13 @@ CLAIM_TIMEOUT = 5.0  # Long enough for the changes of a killed process to be und
 MAX_BUSY_POLL_BUDGET = 65535
 MIN_MTU, MAX_MTU = 68, 16384
 
-# In zero-copy mode these drivers round the size of a buffer down to whole KiB. And with
-# need_wakeup, a packet that meets a full Rx ring is counted there but kept for another try.
-INTEL_DRIVERS = ("igb", "ixgbe")
+# Habits of drivers in zero-copy mode.
+ROUND_BUFFERS_DOWN_TO_KIB = ("igb", "ixgbe")
+RETRY_WHEN_RX_RING_IS_FULL = ("ixgbe",)  # with need_wakeup; each try counts as rx_ring_full
+# When the fill ring runs dry, igb_alloc_rx_buffers_zc can leave an old length in the next
+# descriptor. If the NIC's ring then drains too, the driver delivers old frames a second time.
+MUST_NOT_RUN_DRY = ("igb",)
+NAPI_BUDGET = 64  # The packets that a driver may have taken but not yet put on the Rx ring.
 
 
 class KernelPort(Port):
@@ -98,7 +102,7 @@ class KernelPort(Port):
         message = interface.describe()
         if message["ifi_type"] not in (ARPHRD_ETHER, ARPHRD_LOOPBACK):
             raise UsageError(f"{name} does not carry Ethernet frames: use an interface that does")
-        if message.get(("xdp", "attached")):
+        if message.get(("xdp", "xdp_prog_id")):
             raise SetupError(
                 f"{name} already has an XDP program: end the process that attached it, "
                 f"or run `ip link set {name} xdp off`"
@@ -106,7 +110,7 @@ class KernelPort(Port):
         self.mac = message.get("address")
         self._all_queues = range(message.get("num_rx_queues"))
         device = interface.device
-        self._is_intel = bool(device and (device / "driver").resolve().name in INTEL_DRIVERS)
+        self._driver = (device / "driver").resolve().name if device else ""
         if device and (node := sysfs.read(device / "numa_node")).isdecimal():
             self.numa_node = int(node)
         self.warnings = prepare(
@@ -128,7 +132,7 @@ class KernelPort(Port):
                 with suppress(OSError):
                     claim.bind(f"\0pydrv-xdp-{self._interface.index}")
                     return hold(resources, claim.detach())
-                if self._interface.describe().get(("xdp", "attached")):
+                if self._interface.describe().get(("xdp", "xdp_prog_id")):
                     deadline = Deadline(min(deadline.remaining, 0.5))  # Its owner is alive.
                 time.sleep(0.02)
         raise SetupError(
@@ -145,7 +149,8 @@ class KernelPort(Port):
                 f"the driver of {self.name} has no zero-copy mode{jumbo}: leave zero_copy unset "
                 "to copy, or use a NIC whose driver has one (igb from Linux 6.14, ixgbe)"
             )
-        self._program = Program(resources, len(self._all_queues), self.frame_limit)
+        gated = self.zero_copy and self._driver in MUST_NOT_RUN_DRY
+        self._program = Program(resources, len(self._all_queues), self.frame_limit, gated)
         self._nic_drops_before = counters.nic_drops(self._interface)
         self._generic = bool(generic)
         try:
@@ -198,7 +203,8 @@ class KernelPort(Port):
 
     def _counts(self, driver: KernelQueue) -> Counter[str]:
         counts = driver.counts()
-        if driver.zero_copy and self._is_intel and self._flags & xsk.XDP_USE_NEED_WAKEUP:
+        retries = self._driver in RETRY_WHEN_RX_RING_IS_FULL
+        if retries and driver.zero_copy and self._flags & xsk.XDP_USE_NEED_WAKEUP:
             counts["rx_postponed"] = counts.pop("rx_ring_full")
         return counts
 
@@ -211,6 +217,9 @@ class KernelPort(Port):
             driver = KernelQueue(umem, sizes, binding)
         except OSError as error:
             raise self._explain(error, umem) from error
+        if self._program.gates and driver.zero_copy and sizes.rx:
+            reserve = self._interface.rx_descriptors + max(self._busy_poll, NAPI_BUDGET)
+            driver.keep_stocked(self._program.gates, queue, reserve)
         with self._lock:
             if queue in self._queues:
                 self._past[queue] += self._counts(self._queues[queue])
@@ -219,7 +228,9 @@ class KernelPort(Port):
         return driver
 
     def _mode_for(self, umem: Umem, sizes: RingSizes) -> int:
-        room = umem.room // 1024 * 1024 if self._is_intel and sizes.rx else umem.room
+        room = umem.room
+        if sizes.rx and self._driver in ROUND_BUFFERS_DOWN_TO_KIB:
+            room -= room % 1024
         # With less, igb would deliver a full-size packet in pieces and ixgbe would drop it.
         fits = room >= self.frame_limit or self.multi_buffer
         if self._insists and not fits:

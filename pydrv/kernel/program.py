@@ -1,6 +1,7 @@
 """The XDP program that steers packets to the sockets, assembled and loaded without libbpf."""
 
 import ctypes
+import mmap
 import platform
 import struct
 from contextlib import ExitStack
@@ -9,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from pydrv._fast.memory import Memory
 from pydrv.kernel.system import checked, hold, libc
 
 # From linux/bpf.h and linux/if_link.h.
@@ -19,11 +21,13 @@ BPF_MAP_UPDATE_ELEM = 2
 BPF_MAP_DELETE_ELEM = 3
 BPF_PROG_LOAD = 5
 BPF_LINK_CREATE = 28
+BPF_MAP_TYPE_ARRAY = 2
 BPF_MAP_TYPE_PERCPU_ARRAY = 6
 BPF_MAP_TYPE_XSKMAP = 17
 BPF_PROG_TYPE_XDP = 6
 BPF_XDP = 37
 BPF_F_XDP_HAS_FRAGS = 0x20
+BPF_F_MMAPABLE = 0x400
 BPF_PSEUDO_MAP_FD = 1
 BPF_FUNC_map_lookup_elem = 1
 BPF_FUNC_redirect_map = 51
@@ -37,9 +41,14 @@ XDP_FLAGS_DRV_MODE = 4
 # Opcodes. A function takes its arguments in r1 to r5, answers in r0 and preserves r6 to r9.
 LOAD_CONSTANT_64, LOAD_32, LOAD_64, STORE_32, STORE_64 = 0x18, 0x61, 0x79, 0x63, 0x7B
 ADD_CONSTANT, ADD, MOVE_CONSTANT, MOVE = 0x07, 0x0F, 0xB7, 0xBF
-SKIP_IF_EQUAL, SKIP_IF_NOT_EQUAL, SKIP_IF_AT_MOST, CALL, EXIT = 0x15, 0x55, 0xB5, 0x85, 0x95
+SKIP_IF_EQUAL, SKIP_IF_NOT_EQUAL, SKIP_IF_AT_MOST, SKIP_IF_BELOW_REGISTER = 0x15, 0x55, 0xB5, 0xAD
+CALL, EXIT = 0x85, 0x95
 R0, R1, R2, R3, QUEUE, LENGTH, TALLY, STACK = 0, 1, 2, 3, 6, 7, 8, 10
 RX_QUEUE_INDEX = 16  # its offset in struct xdp_md
+
+
+class Gate(ctypes.Structure):
+    _fields_ = (("admitted", ctypes.c_uint64), ("allowed", ctypes.c_uint64))
 
 
 class Tally(NamedTuple):
@@ -49,16 +58,25 @@ class Tally(NamedTuple):
     redirected_bytes: int
     no_socket: int  # left to the kernel's own stack
     too_long: int
+    no_buffer: int  # stopped by the gate
 
 
 class Program:
     """Everything here lives only as long as its descriptors, so a kill leaves nothing behind."""
 
-    def __init__(self, resources: ExitStack, queues: int, frame_limit: int) -> None:
+    def __init__(self, resources: ExitStack, queues: int, frame_limit: int, gated: bool) -> None:
+        """With `gated`, each queue admits only as many packets as its entry in `gates` allows."""
         self._resources = resources
+        self.gates, gates_fd = None, None
+        if gated:
+            size = ctypes.sizeof(Gate)
+            gates_fd = self._create_map(BPF_MAP_TYPE_ARRAY, size, queues, BPF_F_MMAPABLE)
+            self.gates = Memory(size * queues, mmap.MAP_SHARED, gates_fd)
+            for queue in range(queues):
+                self._open_gate(queue)
         self._sockets = self._create_map(BPF_MAP_TYPE_XSKMAP, 4, queues)
         self._tallies = self._create_map(BPF_MAP_TYPE_PERCPU_ARRAY, 8 * len(Tally._fields), queues)
-        code = _assemble(self._sockets, self._tallies, frame_limit)
+        code = _assemble(self._sockets, self._tallies, gates_fd, frame_limit)
         instructions = ctypes.create_string_buffer(code)
         licence = ctypes.create_string_buffer(b"MIT")
         request = struct.pack(
@@ -83,6 +101,11 @@ class Program:
 
     def stop_steering(self, queue: int) -> None:
         _access(BPF_MAP_DELETE_ELEM, self._sockets, queue, 0)
+        self._open_gate(queue)
+
+    def _open_gate(self, queue: int) -> None:
+        if self.gates:
+            Gate.from_address(self.gates.address + queue * ctypes.sizeof(Gate)).allowed = 2**64 - 1
 
     def tally(self, queue: int) -> Tally:
         last_cpu = Path("/sys/devices/system/cpu/possible").read_text().replace("-", ",")
@@ -90,26 +113,21 @@ class Program:
         _access(BPF_MAP_LOOKUP_ELEM, self._tallies, queue, per_cpu.ctypes.data)
         return Tally(*per_cpu.sum(axis=0).tolist())
 
-    def _create_map(self, kind: int, value_size: int, entries: int) -> int:
-        request = struct.pack("IIII", kind, 4, value_size, entries)
+    def _create_map(self, kind: int, value_size: int, entries: int, flags: int = 0) -> int:
+        request = struct.pack("IIIII", kind, 4, value_size, entries, flags)
         return hold(self._resources, _bpf(BPF_MAP_CREATE, request))
 
 
-def _assemble(sockets: int, tallies: int, frame_limit: int) -> bytes:
+def _assemble(sockets: int, tallies: int, gates: int | None, frame_limit: int) -> bytes:
     return b"".join(
         [
             _op(LOAD_32, QUEUE, R1, offset=RX_QUEUE_INDEX),
             _op(CALL, constant=BPF_FUNC_xdp_get_buff_len),
             _op(MOVE, LENGTH, R0),
-            # tally = tallies[queue]; the key is passed by address, so it goes on the stack.
-            _op(STORE_32, STACK, QUEUE, offset=-4),
-            _load_map(R1, tallies),
-            _op(MOVE, R2, STACK),
-            _op(ADD_CONSTANT, R2, constant=-4),
-            _op(CALL, constant=BPF_FUNC_map_lookup_elem),
-            _unless(SKIP_IF_NOT_EQUAL, R0, 0, _return(XDP_PASS)),
+            _look_up(tallies),
             _op(MOVE, TALLY, R0),
             _unless(SKIP_IF_AT_MOST, LENGTH, frame_limit, _count("too_long") + _return(XDP_DROP)),
+            b"" if gates is None else _pass_gate(gates),
             # redirect_map(sockets, queue, the verdict if the queue has no socket)
             _load_map(R1, sockets),
             _op(MOVE, R2, QUEUE),
@@ -119,6 +137,36 @@ def _assemble(sockets: int, tallies: int, frame_limit: int) -> bytes:
             _count("redirected"),
             _count("redirected_bytes", by=LENGTH),
             _op(EXIT),
+        ]
+    )
+
+
+def _look_up(array: int) -> bytes:
+    """r0 = &array[queue]. The key is passed by address, so it goes on the stack."""
+    return b"".join(
+        [
+            _op(STORE_32, STACK, QUEUE, offset=-4),
+            _load_map(R1, array),
+            _op(MOVE, R2, STACK),
+            _op(ADD_CONSTANT, R2, constant=-4),
+            _op(CALL, constant=BPF_FUNC_map_lookup_elem),
+            _unless(SKIP_IF_NOT_EQUAL, R0, 0, _return(XDP_PASS)),
+        ]
+    )
+
+
+def _pass_gate(gates: int) -> bytes:
+    """if (admitted < allowed) admitted++; else drop."""
+    drop = _count("no_buffer") + _return(XDP_DROP)
+    return b"".join(
+        [
+            _look_up(gates),
+            _op(LOAD_64, R1, R0, offset=Gate.admitted.offset),
+            _op(LOAD_64, R2, R0, offset=Gate.allowed.offset),
+            _op(SKIP_IF_BELOW_REGISTER, R1, R2, offset=len(drop) // 8),
+            drop,
+            _op(ADD_CONSTANT, R1, constant=1),
+            _op(STORE_64, R0, R1, offset=Gate.admitted.offset),
         ]
     )
 

@@ -7,7 +7,7 @@ from typing import ClassVar, NamedTuple
 
 from pydrv._fast.kernel import KernelDriver
 from pydrv._fast.umem import Umem
-from pydrv.errors import DeviceError
+from pydrv.errors import ClosedError, DeviceError
 from pydrv.kernel import xsk
 from pydrv.kernel.interface import Interface
 from pydrv.kernel.program import Program
@@ -85,7 +85,11 @@ class KernelQueue(KernelDriver):
 
     def prepare_to_sleep(self) -> int:
         self._sleeps += 1
-        if self._xsk.error:
+        try:
+            gone = self._xsk.error
+        except OSError:
+            raise ClosedError("this socket was closed by another thread: open another") from None
+        if gone:
             self.fail(DeviceError(f"{self._binding.name} has gone: open it again once it is back"))
         return self._xsk.fd
 
