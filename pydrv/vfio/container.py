@@ -39,13 +39,16 @@ class Container:
         self._spans: dict[Memory, range] = {}  # This also keeps mapped memory alive.
         self._users: Counter[Memory] = Counter()
 
+    def __contains__(self, memory: Memory) -> bool:
+        return memory in self._spans
+
     def open_device(self, address: str) -> Handle:
         name = bytearray(f"{address}\0".encode())
         return Handle(self._group.ioctl(Request.GROUP_GET_DEVICE_FD, name))
 
     def map(self, memory: Memory) -> int:
         """Pin `memory` and enter it in the IOMMU's tables; return its IOVA."""
-        if memory not in self._spans:
+        if memory not in self:
             # Aligned like the pages behind it, it can have huge pages in the IOMMU too.
             alignment = max(memory.page_size, LARGE if memory.size >= LARGE else 0)
             start = iova.find_room(self._usable, [*self._spans.values()], memory.size, alignment)

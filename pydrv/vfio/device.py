@@ -87,7 +87,7 @@ class VfioDevice:
 
     def map(self, memory: Memory) -> int:
         self._check_open()
-        with _lock, diagnosis.mapping(self.name, memory):
+        with _lock, diagnosis.mapping(self.name, memory, _containers.values()):
             address = self._container.map(memory)
             self._mapped.append(memory)
         return address

@@ -4,7 +4,7 @@ import errno
 import functools
 import logging
 import mmap
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
 from pydrv.errors import DeviceError, SetupError
@@ -89,12 +89,14 @@ def _no_interrupt_remapping() -> Finding:
 
 
 @contextmanager
-def mapping(name: str, memory: Memory) -> Iterator[None]:
+def mapping(name: str, memory: Memory, containers: Iterable[Container]) -> Iterator[None]:
     """Explain a DMA mapping that fails, and mention a UMEM that is not on huge pages."""
     try:
         yield
     except OSError as error:
-        limit = memlock.check(memlock.locked() + memory.size)
+        # Each open group will lock this memory too, or as much of its own: report the total.
+        copies = sum(memory not in container for container in containers)
+        limit = memlock.check(memlock.locked() + copies * memory.size)
         if error.errno == errno.ENOMEM and limit.level == "problem":
             raise NotReady(name, [limit], verb="map memory for") from None
         raise SetupError(

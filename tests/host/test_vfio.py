@@ -211,3 +211,12 @@ def test_the_soft_limit_is_raised_and_the_hard_one_explained(machine, vfio, devi
     vfio.refusals[Request.IOMMU_MAP_DMA] = errno.ENOMEM
     with pytest.raises(SetupError, match=r"(?s)needs 2 MiB.*is 1\.5 MiB.*prlimit.*systemd.*Docker"):
         device.map(allocate(MIB))
+
+
+def test_the_first_failure_gives_the_total_for_all_groups(machine, vfio, device, memlock_limit):
+    other = VfioDevice(machine.add("0000:45:00.0", "vfio-pci", group=13).address)
+    memlock_limit[:] = 65536, 65536
+    vfio.refusals[Request.IOMMU_MAP_DMA] = errno.ENOMEM
+    with pytest.raises(SetupError, match="needs 2 MiB"):
+        device.map(allocate(MIB))
+    other.close()

@@ -75,7 +75,7 @@ def test_without_an_iommu(boot_lab):
 
 def test_two_ports_in_one_group(boot_lab):
     lab = boot_lab(shared_group=True)
-    lab.run("ip link set eth2 up; ip route add default dev eth2")
+    lab.run("modprobe -r vfio-pci; ip link set eth2 up; ip route add default dev eth2")
     warning = lab.run("pydrv bind 02:00.0").stderr
     assert "0000:03:00.0 (eth2) is bound to igb and is IN USE: eth2 has the default" in warning
     lab.python("""

@@ -152,7 +152,7 @@ def as_student(limits, action):
     ("limits", "ports", "complaint"),
     [
         ((64 << 10, 64 << 10), 1, "(16777216 bytes) and the limit, RLIMIT_MEMLOCK, is 64 KiB"),
-        ((8 * MIB, 8 * MIB), 1, "is 8 MiB"),
+        ((8 * MIB, 8 * MIB), 2, "needs 32 MiB"),
         ((64 << 10, resource.RLIM_INFINITY), 2, ""),
         ((resource.RLIM_INFINITY,) * 2, 2, ""),
         ((24 * MIB, 24 * MIB), 1, ""),
