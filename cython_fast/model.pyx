@@ -3,28 +3,22 @@
 A thread that holds the lock never asks for the GIL, so the lock may be taken with or without it.
 """
 
-cimport cython
-from cpython.bytes cimport PyBytes_FromStringAndSize
-from libc.stdint cimport UINT32_MAX, UINT64_MAX, int64_t, uint8_t, uint32_t, uint64_t, uintptr_t
+from libc.stdint cimport UINT32_MAX, UINT64_MAX, uint8_t, uint32_t, uint64_t, uintptr_t
 from libc.stdlib cimport calloc, free, realloc
 
 from pydrv._fast.bar cimport Ticker
 from pydrv._fast.cpu cimport load_once, monotonic
 from pydrv._fast.memory cimport Memory
 from pydrv._fast.model_dma cimport Mapping, add_mapping, remove_mappings
-from pydrv._fast.model_fifo cimport Fifo, Frame, bytes_of, clear, front, pop, push
+from pydrv._fast.model_fifo cimport clear
 from pydrv._fast.model_filter cimport tabulate_toeplitz
-from pydrv._fast.model_lock cimport Lock, acquire, next_lock, release, share
-from pydrv._fast.model_rx cimport (
-    arrive, is_receiver_thread, note_starvation, receive, receive_or_drop, stop_waiting
-)
+from pydrv._fast.model_lock cimport acquire, next_lock, release
+from pydrv._fast.model_rx cimport is_receiver_thread, note_starvation, receive, stop_waiting
 from pydrv._fast.model_state cimport (
     MAX_QUEUES, MAX_RSS_QUEUES, MAX_VECTORS, Lane, Nic, Queue, QueueTotals, Settings, Totals,
     Violation, after, descriptor_at, interrupt, list_active, waiting
 )
 from pydrv._fast.model_tx cimport transmit
-
-import numpy as np
 
 
 cdef enum:
@@ -49,7 +43,7 @@ cdef void wake(Nic *nic) noexcept nogil:
 cdef void advance(Nic *nic, bint by_driver) noexcept nogil:
     cdef Nic *peer = nic.peer
     cdef uint32_t index
-    transmit(nic)
+    transmit(nic, False)
     if peer and waiting(&peer.buffer):
         wake(peer)
     cdef bint from_cable = waiting(&nic.buffer) > 0
@@ -57,7 +51,7 @@ cdef void advance(Nic *nic, bint by_driver) noexcept nogil:
     if from_cable and by_driver:
         note_starvation(nic)
     if peer and peer.paused:
-        transmit(peer)
+        transmit(peer, True)
         wake(nic)
     nic.busy = waiting(&nic.wire) or waiting(&nic.buffer) or nic.source_left
     for index in range(nic.tx_count):
@@ -72,49 +66,12 @@ cdef void empty(Lane *lane) noexcept nogil:
     lane.parked_frames = lane.parked_bytes = 0
 
 
-cdef void disconnect(Nic *nic) noexcept nogil:
-    if nic.peer:
-        nic.peer.peer = NULL
-        nic.peer = NULL
-
-
-cdef class Packets:
-    """Packet i is data[offsets[i] : offsets[i] + lengths[i]], as in a capture's Block."""
-
-    cdef const uint8_t[::1] data
-    cdef const uint64_t[::1] offsets
-    cdef const uint32_t[::1] lengths
-
-    def __init__(self, block):
-        if len(block) and (block.offsets + block.lengths).max() > len(block.data):
-            raise ValueError("a packet lies outside its block")
-        self.data, self.offsets, self.lengths = block.data, block.offsets, block.lengths
-
-    cdef inline const uint8_t *start(self, Py_ssize_t index) noexcept nogil:
-        return &self.data[0] + self.offsets[index]
-
-    cdef bint append_to(self, Fifo *fifo, uint32_t damage) noexcept nogil:
-        cdef Py_ssize_t index
-        for index in range(self.lengths.shape[0]):
-            if not push(fifo, self.start(index), self.lengths[index], damage):
-                return False
-        return True
-
-
-@cython.final
 cdef class Engine(Ticker):
     """Samples the tail registers in `registers` at each tick, and does the DMA that they ask for.
 
     It calls back without the lock: `on_violation(rule, queue, value)`, `feed()` when the wire is
     running short, and `flush()` when much has been sent.
     """
-
-    cdef Nic *nic
-    cdef Lock *lock
-    cdef Memory registers
-    cdef public object on_violation, feed, flush
-    cdef public bint manual, timed
-    cdef public double tick_seconds
 
     def __cinit__(self, Memory registers not None):
         self.registers = registers
@@ -219,16 +176,17 @@ cdef class Engine(Ticker):
 
     def configure(self, Settings settings):
         self.enter()
-        self.nic.settings = settings
+        self.nic.settings, self.nic.source_hashed = settings, False
         self.leave()
 
     def set_key(self, const uint8_t[::1] key):
         self.enter()
         tabulate_toeplitz(self.nic, &key[0])
+        self.nic.source_hashed = False
         self.leave()
 
-    def set_limits(self, size_t buffered_frames, tx_per_tick):
-        self.nic.buffer_limit = buffered_frames
+    def set_limits(self, size_t buffered_frames, double patience, tx_per_tick):
+        self.nic.buffer_limit, self.nic.patience = buffered_frames, patience
         self.nic.tx_per_tick = UINT64_MAX if tx_per_tick is None else tx_per_tick
 
     def map(self, uint64_t iova, uint64_t size, uintptr_t address, bint writable):
@@ -352,85 +310,13 @@ cdef class Engine(Ticker):
             stop_waiting(self.nic)
         self.leave()
 
-    # The wire
-
-    @property
-    def waiting(self):
-        self.enter()
-        cdef size_t injected = waiting(&self.nic.wire), buffered = waiting(&self.nic.buffer)
-        release(self.lock)
-        return injected, buffered, self.nic.source_left
-
-    def connect(self, Engine other not None, bint flow_control):
-        share(&self.lock, &other.lock)
-        self.enter()
-        self.nic.peer, other.nic.peer = other.nic, self.nic
-        self.nic.flow_control = other.nic.flow_control = flow_control
-        self.leave()
-
-    def inject(self, block, uint32_t damage=0):
-        cdef Packets packets = Packets(block)
-        self.enter()
-        stored = packets.append_to(&self.nic.wire.arrivals, damage)
-        self.leave()
-        if not stored:
-            raise MemoryError
-
-    def offer(self, block, uint32_t damage):
-        cdef Packets packets = Packets(block)
-        cdef Py_ssize_t index
-        self.enter()
-        if self.nic.settings.link and not self.nic.settings.loopback:
-            for index in range(packets.lengths.shape[0]):
-                arrive(self.nic, packets.start(index), packets.lengths[index], damage)
-                if index % 256 == 255:
-                    receive_or_drop(self.nic)
-            receive_or_drop(self.nic)
-        self.leave()
-
-    def repeat(self, block, count):
-        cdef Packets packets = Packets(block)
-        cdef uint64_t left = UINT64_MAX if count is None else count
-        self.enter()
-        clear(&self.nic.source)
-        stored = packets.append_to(&self.nic.source, 0)
-        self.nic.source_cursor, self.nic.source_left = 0, left if self.nic.source.frames else 0
-        self.leave()
-        if not stored:
-            raise MemoryError
-
-    def record(self, limit, bint with_times=False):
-        """Keep what is sent, up to `limit` bytes."""
-        self.nic.sent_limit = UINT64_MAX if limit is None else limit
-        self.nic.stamp_sent = with_times
-
-    def take_sent(self):
-        """What has been kept, as the data, offsets, lengths and times of a Block."""
-        cdef Frame *frame
-        cdef size_t index
-        self.enter()
-        cdef Fifo sent = self.nic.sent
-        self.nic.sent = Fifo(NULL, 0, 0, 0, 0)
-        release(self.lock)
-        cdef uint64_t[::1] offsets
-        cdef uint32_t[::1] lengths
-        cdef int64_t[::1] times
-        try:
-            data = np.frombuffer(PyBytes_FromStringAndSize(<char *>sent.block, sent.tail), np.uint8)
-            columns = [np.empty(sent.frames, kind) for kind in (np.uint64, np.uint32, np.int64)]
-            offsets, lengths, times = columns
-            for index in range(sent.frames):
-                frame = front(&sent)
-                offsets[index] = bytes_of(frame) - sent.block
-                lengths[index], times[index] = frame.length, frame.time
-                pop(&sent)
-            return data, *columns
-        finally:
-            clear(&sent)
+    # The end
 
     cdef void drop_frames(self) noexcept:
         self.enter()
-        disconnect(self.nic)
+        if self.nic.peer:
+            self.nic.peer.peer = NULL
+            self.nic.peer = NULL
         empty(&self.nic.wire)
         empty(&self.nic.buffer)
         clear(&self.nic.source)

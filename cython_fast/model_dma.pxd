@@ -20,6 +20,10 @@ cdef bint dma_copy(Iommu *iommu, uint64_t iova, uint8_t *data, size_t length,
                    bint write) noexcept nogil
 
 
+cdef inline bint covers(Mapping mapping, uint64_t iova, size_t length) noexcept nogil:
+    return iova - mapping.iova < mapping.size and iova - mapping.iova + length <= mapping.size
+
+
 cdef inline uint8_t *translate(Iommu *iommu, Mapping *recent, uint64_t iova, size_t length,
                                bint write) noexcept nogil:
     """Where `length` bytes at `iova` are, or NULL unless one mapping holds them all.

@@ -1,6 +1,6 @@
 # A queue of frames in one growing block of memory.
 
-from libc.stdint cimport int64_t, uint8_t, uint32_t
+from libc.stdint cimport uint8_t, uint32_t, uint64_t
 from libc.stdlib cimport free, realloc
 from libc.string cimport memcpy, memmove, memset
 
@@ -12,7 +12,7 @@ cdef enum:
 cdef struct Frame:  # The bytes follow.
     uint32_t length
     uint32_t damage  # error bits for the Rx descriptor, or BAD_CRC
-    int64_t time  # nanoseconds since 1970, for frames on their way to a file
+    uint64_t note  # of a sent frame, its time in nanoseconds; of a repeated one, its Steering
 
 
 cdef struct Fifo:
@@ -62,7 +62,7 @@ cdef inline Frame *push(Fifo *fifo, const uint8_t *data, uint32_t length,
     if fifo.tail + size > fifo.capacity and not make_room(fifo, size):
         return NULL
     cdef Frame *frame = <Frame *>(fifo.block + fifo.tail)
-    frame.length, frame.damage, frame.time = padded, damage, 0
+    frame.length, frame.damage, frame.note = padded, damage, 0
     if length < MIN_FRAME:
         memset(bytes_of(frame), 0, MIN_FRAME)
     copy_frame(bytes_of(frame), data, length)
@@ -75,11 +75,16 @@ cdef inline Frame *front(Fifo *fifo) noexcept nogil:
     return <Frame *>(fifo.block + fifo.head)
 
 
-cdef inline void pop(Fifo *fifo) noexcept nogil:
-    fifo.head += footprint(front(fifo).length)
-    fifo.frames -= 1
+cdef inline void popped(Fifo *fifo, size_t frames) noexcept nogil:
+    """The head has been moved past so many frames."""
+    fifo.frames -= frames
     if not fifo.frames:  # Start again in memory that is still in the cache.
         fifo.head = fifo.tail = 0
+
+
+cdef inline void pop(Fifo *fifo) noexcept nogil:
+    fifo.head += footprint(front(fifo).length)
+    popped(fifo, 1)
 
 
 cdef inline void clear(Fifo *fifo) noexcept nogil:

@@ -1,6 +1,6 @@
 # Whether the software NIC takes a frame, and for which queue. Frames have at least 60 bytes.
 
-from libc.stdint cimport uint8_t, uint32_t
+from libc.stdint cimport uint8_t, uint32_t, uint64_t
 from libc.string cimport memcmp
 
 from pydrv._fast.model_state cimport HASH_INPUT, Nic, big16
@@ -31,9 +31,12 @@ cdef enum:  # the RSS type in a descriptor
     BY_UDP6 = 8
 
 
-cdef struct Steering:
-    uint32_t kind
-    uint32_t hash
+# The first word of an Rx descriptor as it is written back: the RSS type, and above it the hash.
+ctypedef uint64_t Steering
+
+
+cdef inline Steering steered(uint32_t kind, uint32_t hash) noexcept nogil:
+    return kind | <uint64_t>hash << 32
 
 
 cdef inline bint is_tagged(const uint8_t *frame) noexcept nogil:
@@ -96,10 +99,10 @@ cdef inline Steering hash_ipv4(Nic *nic, const uint8_t *header, uint32_t length)
     cdef bint is_fragment = big16(header + 6) & 0x3FFF
     if not is_fragment and size + 4 <= length:
         if header[9] == UDP and fields & HASH_UDP4:
-            return Steering(BY_UDP4, addresses ^ hash_word(nic, 8, header + size))
+            return steered(BY_UDP4, addresses ^ hash_word(nic, 8, header + size))
         if header[9] == TCP and fields & HASH_TCP4:
-            return Steering(BY_TCP4, addresses ^ hash_word(nic, 8, header + size))
-    return Steering(BY_IPV4, addresses) if fields & HASH_IPV4 else Steering(UNHASHED, 0)
+            return steered(BY_TCP4, addresses ^ hash_word(nic, 8, header + size))
+    return steered(BY_IPV4, addresses) if fields & HASH_IPV4 else UNHASHED
 
 
 cdef inline Steering hash_ipv6(Nic *nic, const uint8_t *header, uint32_t length) noexcept nogil:
@@ -108,10 +111,10 @@ cdef inline Steering hash_ipv6(Nic *nic, const uint8_t *header, uint32_t length)
         addresses ^= hash_word(nic, position, header + 8 + position)
     if length >= 44:
         if header[6] == UDP and fields & HASH_UDP6:
-            return Steering(BY_UDP6, addresses ^ hash_word(nic, 32, header + 40))
+            return steered(BY_UDP6, addresses ^ hash_word(nic, 32, header + 40))
         if header[6] == TCP and fields & HASH_TCP6:
-            return Steering(BY_TCP6, addresses ^ hash_word(nic, 32, header + 40))
-    return Steering(BY_IPV6, addresses) if fields & HASH_IPV6 else Steering(UNHASHED, 0)
+            return steered(BY_TCP6, addresses ^ hash_word(nic, 32, header + 40))
+    return steered(BY_IPV6, addresses) if fields & HASH_IPV6 else UNHASHED
 
 
 cdef inline Steering hash_frame(Nic *nic, const uint8_t *frame, uint32_t length) noexcept nogil:
@@ -122,12 +125,12 @@ cdef inline Steering hash_frame(Nic *nic, const uint8_t *frame, uint32_t length)
             return hash_ipv4(nic, frame + start, length - start)
         if ethertype == ETHERTYPE_IPV6:
             return hash_ipv6(nic, frame + start, length - start)
-    return Steering(UNHASHED, 0)
+    return UNHASHED
 
 
 cdef inline uint32_t queue_for(Nic *nic, Steering steering) noexcept nogil:
-    cdef uint32_t entry = steering.hash & nic.tables.redirection_mask
-    if steering.kind == UNHASHED:
+    cdef uint32_t entry = steering >> 32 & nic.tables.redirection_mask
+    if steering == UNHASHED:
         return 0
     if entry < 128:
         return nic.tables.redirection[0][entry] & nic.tables.queue_mask

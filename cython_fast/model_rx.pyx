@@ -7,16 +7,17 @@ waits, and is dropped only once it is clear that the driver is not about to post
 from libc.stdint cimport uint8_t, uint32_t, uint64_t
 from libc.string cimport memcpy, memmove
 
-from pydrv._fast.cpu cimport monotonic
-from pydrv._fast.model_dma cimport dma_copy, translate
+from pydrv._fast.cpu cimport monotonic, prefetch_to_write
+from pydrv._fast.model_dma cimport Mapping, covers, dma_copy, translate
 from pydrv._fast.model_fifo cimport (
-    Fifo, Frame, bytes_of, copy_frame, footprint, front, pop, push
+    Fifo, Frame, bytes_of, copy_frame, footprint, front, pop, popped, push
 )
 from pydrv._fast.model_filter cimport Steering, hash_frame, is_tagged, passes_filters, queue_for
 from pydrv._fast.model_offload cimport crc32
 from pydrv._fast.model_state cimport (
     BAD_CRC, CRC, DESCRIPTOR_DONE, MAX_RSS_QUEUES, VLAN_TAG, Descriptor, Lane, Nic, Queue, after,
-    announce, big16, descriptor_at, distance, list_active, sample_tail, violate, waiting
+    announce, big16, descriptor_at, descriptors_from, distance, list_active, sample_tail,
+    slot_after, violate, waiting
 )
 
 
@@ -30,29 +31,37 @@ cdef extern from "cpu.h" nogil:
 cdef enum:
     END_OF_PACKET = 1 << 1
     VLAN_STRIPPED = 1 << 3
-    PATIENCE_TICKS = 16
+    PREFETCH_AHEAD = 16
+    TICKS_PER_ROUND = 2  # A driver that is keeping up moves the tail this often.
+    PATIENCE_TICKS = 64
     SOURCE_BURST = 4096  # bounds a tick in which the filters refuse every frame
-
-# How long a receiver in another thread may be off the CPU before it loses frames.
-cdef double PATIENCE_SECONDS = 0.5
 
 
 cdef void fetch_descriptors(Nic *nic, Queue *queue) noexcept nogil:
     """Read newly posted descriptors at once, as silicon may."""
-    cdef uint32_t slot = queue.tail
+    cdef uint32_t slot = queue.tail, count, index
+    cdef uint64_t *prefetched
     cdef Descriptor *descriptor
     if not sample_tail(nic, queue):
         return
-    queue.starved_ticks, queue.stuck = 0, False
+    queue.starved_ticks, queue.stuck = -TICKS_PER_ROUND if waiting(&nic.buffer) else 0, False
     if queue.idle:
         queue.idle = False
         list_active(nic)
     while slot != queue.tail:
-        descriptor = descriptor_at(nic, queue, slot)
+        descriptor, prefetched = descriptors_from(nic, queue, slot, &count), queue.prefetched + slot
         if not descriptor:
             return
-        queue.prefetched[slot] = descriptor.address
-        slot = after(queue, slot)
+        for index in range(count):
+            prefetched[index] = descriptor[index].address
+        slot = slot_after(queue, slot, count)
+
+
+cdef inline void write_back(Descriptor *descriptor, Steering steering, uint32_t status,
+                            uint32_t length_and_tag) noexcept nogil:
+    descriptor.address = steering
+    # One store, because Linux waits for the length and other drivers for the status.
+    store_release64(<uint64_t *>&descriptor.low, status | <uint64_t>length_and_tag << 32)
 
 
 cdef inline void fill_descriptor(Nic *nic, Queue *queue, uint8_t *data, uint32_t length,
@@ -68,9 +77,7 @@ cdef inline void fill_descriptor(Nic *nic, Queue *queue, uint8_t *data, uint32_t
         copy_frame(buffer, data, length)
     elif not dma_copy(&nic.iommu, iova, data, length, True):
         violate(nic, "dma-fault", queue, iova)
-    descriptor.address = steering.kind | <uint64_t>steering.hash << 32
-    # One store, because Linux waits for the length and other drivers for the status.
-    store_release64(<uint64_t *>&descriptor.low, status | <uint64_t>(length | tag << 16) << 32)
+    write_back(descriptor, steering, status, length | tag << 16)
     queue.head = after(queue, queue.head)
 
 
@@ -105,7 +112,7 @@ cdef inline bint write_frame(Nic *nic, Queue *queue, Frame *frame,
     if queue.head == queue.tail or not queue.running:
         return False
     if not nic.settings.report_hash:
-        steering.hash = 0
+        steering = <uint32_t>steering
     if frame.length > queue.buffer_size or queue.keep_crc or queue.strip_vlan:
         return write_chain(nic, queue, bytes_of(frame), frame.length, steering, status)
     fill_descriptor(nic, queue, bytes_of(frame), frame.length, steering, status, 0)
@@ -157,6 +164,60 @@ cdef inline Queue *place(Nic *nic, Frame *frame, Fifo *parked, bint lossy) noexc
     return NULL
 
 
+cdef inline uint32_t place_run(Nic *nic, Fifo *fifo, size_t *cursor, uint64_t most,
+                               bint repeated) noexcept nogil:
+    """A short cut past place() for plain frames that a promiscuous port's only queue takes whole.
+
+    It stops at the first that is any different, and returns how many it has delivered.
+    """
+    cdef Queue *queue = nic.listener
+    if nic.listeners != 1 or not takes_frames_as_they_are(nic, queue):
+        return 0
+    cdef uint32_t count, done = 0, length, index = queue.index
+    cdef uint32_t limit = min(nic.settings.frame_limit, queue.frame_limit, queue.buffer_size)
+    cdef Descriptor *descriptors = descriptors_from(nic, queue, queue.head, &count)
+    cdef uint64_t *addresses = queue.prefetched + queue.head
+    cdef Mapping buffers = queue.buffer_iotlb
+    cdef uint8_t *position = fifo.block + cursor[0]
+    cdef uint8_t *end = fifo.block + fifo.tail
+    cdef uint64_t size = 0, iova
+    cdef Steering steering
+    cdef Frame *frame
+    count = min(count, most)
+    while done < count:
+        frame, iova = <Frame *>position, addresses[done]
+        length = frame.length
+        steering = frame.note if repeated else hash_frame(nic, bytes_of(frame), length)
+        if (length > limit or frame.damage or queue_for(nic, steering) != index
+                or descriptors[done].address != iova or not covers(buffers, iova, length)):
+            break
+        if done + PREFETCH_AHEAD < count:
+            prefetch_to_write(buffers.host + (addresses[done + PREFETCH_AHEAD] - buffers.iova))
+        copy_frame(buffers.host + (iova - buffers.iova), bytes_of(frame), length)
+        write_back(&descriptors[done], steering, DESCRIPTOR_DONE | END_OF_PACKET, length)
+        done, size, position = done + 1, size + length, position + footprint(length)
+        if position == end:
+            if not repeated:
+                break
+            position = fifo.block
+    cursor[0] = position - fifo.block
+    queue.head = slot_after(queue, queue.head, done)
+    queue.totals.packets += done
+    queue.totals.bytes += size
+    nic.totals.accepted += done
+    nic.totals.accepted_bytes += size
+    nic.raised |= queue.vector if done else 0
+    return done
+
+
+cdef inline bint takes_frames_as_they_are(Nic *nic, Queue *queue) noexcept nogil:
+    return (
+        nic.settings.all_unicast and nic.settings.all_multicast and nic.settings.report_hash
+        and queue.running and queue.head != queue.tail
+        and not (nic.settings.vlan_filter or queue.stopping or queue.keep_crc or queue.strip_vlan)
+    )
+
+
 cdef void take_in(Nic *nic, Lane *lane, bint lossy) noexcept nogil:
     cdef Fifo *fifo
     cdef Frame *frame
@@ -169,6 +230,12 @@ cdef void take_in(Nic *nic, Lane *lane, bint lossy) noexcept nogil:
             lane.parked_bytes -= footprint(front(fifo).length)
             pop(fifo)
     while lane.arrivals.frames:
+        if not lane.parked_frames:
+            popped(&lane.arrivals, place_run(
+                nic, &lane.arrivals, &lane.arrivals.head, lane.arrivals.frames, False
+            ))
+            if not lane.arrivals.frames:
+                return
         frame = front(&lane.arrivals)
         queue = place(nic, frame, lane.parked, lossy)
         if queue:
@@ -182,19 +249,32 @@ cdef void take_in(Nic *nic, Lane *lane, bint lossy) noexcept nogil:
         pop(&lane.arrivals)
 
 
-cdef void take_from_source(Nic *nic) noexcept nogil:
-    cdef uint64_t burst = min(nic.source_left, <uint64_t>SOURCE_BURST), taken = 0
-    cdef size_t cursor = nic.source_cursor
+cdef void hash_source(Nic *nic) noexcept nogil:
+    cdef size_t cursor = 0
     cdef Frame *frame
-    while taken < burst:
+    while cursor < nic.source.tail:
         frame = <Frame *>(nic.source.block + cursor)
-        if place(nic, frame, NULL, False):
-            break
-        taken += 1
+        frame.note = hash_frame(nic, bytes_of(frame), frame.length)
         cursor += footprint(frame.length)
-        if cursor == nic.source.tail:
-            cursor = 0
-    nic.source_cursor = cursor
+    nic.source_hashed = True
+
+
+cdef void take_from_source(Nic *nic) noexcept nogil:
+    cdef uint64_t burst = min(nic.source_left, <uint64_t>SOURCE_BURST), taken = 0, count
+    cdef Frame *frame
+    if burst and not nic.source_hashed:
+        hash_source(nic)
+    while taken < burst:
+        count = place_run(nic, &nic.source, &nic.source_cursor, burst - taken, True)
+        if not count:
+            frame = <Frame *>(nic.source.block + nic.source_cursor)
+            if place(nic, frame, NULL, False):
+                break
+            count = 1
+            nic.source_cursor += footprint(frame.length)
+        taken += count
+        if nic.source_cursor == nic.source.tail:
+            nic.source_cursor = 0
     nic.source_left -= taken
 
 
@@ -233,7 +313,7 @@ cdef void note_starvation(Nic *nic) noexcept nogil:
             queue.starved_since = monotonic()
         elif queue.starved_ticks > PATIENCE_TICKS:
             # With several queues, the ticks may all have come from other queues' threads.
-            if alone or monotonic() - queue.starved_since > PATIENCE_SECONDS:
+            if alone or monotonic() - queue.starved_since > nic.patience:
                 queue.stuck = True
 
 
@@ -242,7 +322,7 @@ cdef void stop_waiting(Nic *nic) noexcept nogil:
     cdef uint32_t index
     cdef bint gave_up = False
     for index in range(nic.rx_count):
-        if nic.active_rx[index].starved_ticks and not nic.active_rx[index].stuck:
+        if nic.active_rx[index].starved_ticks > 0 and not nic.active_rx[index].stuck:
             nic.active_rx[index].stuck = gave_up = True
     if gave_up:
         receive(nic)
@@ -267,7 +347,7 @@ cdef bint asks_for_pause(Nic *nic) noexcept nogil:
         return False
     if not nic.full_since:
         nic.full_since = monotonic()
-    return monotonic() - nic.full_since < PATIENCE_SECONDS
+    return monotonic() - nic.full_since < nic.patience
 
 
 cdef void arrive(Nic *nic, const uint8_t *data, uint32_t length, uint32_t damage) noexcept nogil:

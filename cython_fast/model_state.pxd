@@ -60,7 +60,7 @@ cdef struct Queue:
     bint strip_vlan
     uint64_t *prefetched  # each posted slot's buffer address
     bint wanted  # a frame from the cable found no descriptor during this tick
-    uint32_t starved_ticks  # such ticks since the tail last moved
+    int starved_ticks  # such ticks since the tail last moved
     double starved_since
     bint idle  # a ring of the smallest size that has never had a descriptor: nobody reads it
     bint stuck  # such frames are dropped until the tail moves
@@ -134,6 +134,7 @@ cdef struct Nic:
     uint32_t rx_count
     uint32_t tx_count
     uint32_t listeners  # Rx queues that are not idle
+    Queue *listener  # one of them
     Queue *active_rx[MAX_QUEUES]
     Queue *active_tx[MAX_QUEUES]
     Settings settings
@@ -150,6 +151,7 @@ cdef struct Nic:
     Lane buffer  # the Rx packet buffer, filled by the cable
     size_t buffer_limit
     Fifo source  # frames that are repeated
+    bint source_hashed  # Each of them has a note of how it is steered.
     size_t source_cursor
     uint64_t source_left
     Nic *peer
@@ -157,6 +159,7 @@ cdef struct Nic:
     bint paused  # Tx is waiting for room at the peer
     size_t receiver_thread
     double full_since
+    double patience  # seconds that a receiver in another thread may be off the CPU
     uint64_t tx_per_tick
     Fifo sent
     size_t sent_limit  # in bytes; 0 keeps nothing
@@ -193,6 +196,21 @@ cdef inline Descriptor *descriptor_at(Nic *nic, Queue *queue, uint32_t slot) noe
         violate(nic, "dma-fault", queue, iova)
         queue.running = False
     return <Descriptor *>host
+
+
+cdef inline Descriptor *descriptors_from(Nic *nic, Queue *queue, uint32_t slot,
+                                         uint32_t *count) noexcept nogil:
+    """The descriptor in `slot`, and how many from there to the tail lie in a row in memory."""
+    cdef Descriptor *first = descriptor_at(nic, queue, slot)
+    cdef uint64_t mapped = 0
+    if first:
+        mapped = <Descriptor *>(queue.ring_iotlb.host + queue.ring_iotlb.size) - first
+    count[0] = min((queue.tail if queue.tail >= slot else queue.slots) - slot, mapped)
+    return first
+
+
+cdef inline uint32_t slot_after(Queue *queue, uint32_t slot, uint32_t count) noexcept nogil:
+    return slot + count if slot + count < queue.slots else 0
 
 
 cdef inline bint sample_tail(Nic *nic, Queue *queue) noexcept nogil:
@@ -242,7 +260,8 @@ cdef inline void list_active(Nic *nic) noexcept nogil:
         if nic.rx[index].running:
             nic.active_rx[rx_count] = &nic.rx[index]
             nic.rx_vectors |= nic.rx[index].vector
-            nic.listeners += not nic.rx[index].idle
+            if not nic.rx[index].idle:
+                nic.listener, nic.listeners = &nic.rx[index], nic.listeners + 1
             rx_count += 1
         if nic.tx[index].running:
             nic.active_tx[tx_count] = &nic.tx[index]

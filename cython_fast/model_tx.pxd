@@ -1,4 +1,4 @@
 from pydrv._fast.model_state cimport Nic
 
 
-cdef void transmit(Nic *nic) noexcept nogil
+cdef void transmit(Nic *nic, bint by_receiver) noexcept nogil

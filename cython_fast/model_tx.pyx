@@ -1,20 +1,18 @@
 """The software NIC's transmit side: from descriptors onto the wire."""
 
-from libc.stdint cimport int64_t, uint8_t, uint32_t, uint64_t
+from libc.stdint cimport UINT64_MAX, int64_t, uint8_t, uint32_t, uint64_t
 from libc.string cimport memcpy
 from posix.time cimport CLOCK_REALTIME, clock_gettime, timespec
 
 from pydrv._fast.cpu cimport store_release
 from pydrv._fast.model_dma cimport dma_copy, translate
 from pydrv._fast.model_fifo cimport MIN_FRAME, Frame, push
-from pydrv._fast.model_offload cimport (
-    INSERT_IP_CHECKSUM, INSERT_L4_CHECKSUM, count_segments, cut_segment, insert_checksums,
-    insert_tag
-)
+from pydrv._fast.model_offload cimport count_segments, cut_segment, insert_checksums, insert_tag
 from pydrv._fast.model_rx cimport arrive, asks_for_pause
 from pydrv._fast.model_state cimport (
     DESCRIPTOR_DONE, MAX_TSO_PACKET, MAX_WIRE_FRAME, VLAN_TAG, Context, Descriptor, Nic, Queue,
-    after, announce, descriptor_at, distance, sample_tail, violate, waiting
+    after, announce, descriptor_at, descriptors_from, distance, sample_tail, slot_after, violate,
+    waiting
 )
 
 
@@ -31,17 +29,18 @@ cdef enum:  # in a descriptor's third word
 cdef enum:
     SEGMENT_BIT = 31
     PAYLOAD_SHIFT = 14
-    CHECKSUMS = INSERT_IP_CHECKSUM | INSERT_L4_CHECKSUM
     MIN_LENGTH = 17
 
 
-cdef inline void emit(Nic *nic, Queue *queue, const uint8_t *data, uint32_t length) noexcept nogil:
-    cdef uint32_t padded = max(length, <uint32_t>MIN_FRAME)
+cdef inline void count_sent(Nic *nic, Queue *queue, uint32_t frames, uint64_t size) noexcept nogil:
+    nic.totals.sent += frames
+    nic.totals.sent_bytes += size
+    queue.totals.packets += frames
+    queue.totals.bytes += size
+
+
+cdef inline void put_on_wire(Nic *nic, const uint8_t *data, uint32_t length) noexcept nogil:
     cdef Frame *copy = NULL
-    nic.totals.sent += 1
-    nic.totals.sent_bytes += padded
-    queue.totals.packets += 1
-    queue.totals.bytes += padded
     if nic.settings.loopback:
         arrive(nic, data, length, 0)
         return
@@ -51,18 +50,18 @@ cdef inline void emit(Nic *nic, Queue *queue, const uint8_t *data, uint32_t leng
         if nic.sent.tail < nic.sent_limit:
             copy = push(&nic.sent, data, length, 0)
         if copy:
-            copy.time = nic.time
+            copy.note = nic.time
         else:
             nic.totals.unrecorded += 1
 
 
-cdef void emit_with_offloads(Nic *nic, Queue *queue, Descriptor first,
+cdef void send_with_offloads(Nic *nic, Queue *queue, Descriptor first,
                              uint32_t length) noexcept nogil:
     """Send the packet that has been gathered in tx_scratch."""
     cdef Context *context = &queue.contexts[first.high >> 4 & 1]
     cdef bint segmented = first.low >> SEGMENT_BIT
     cdef uint32_t segments = count_segments(length, context) if segmented else 1
-    cdef uint32_t number, size = length
+    cdef uint32_t number, size = length, tag = VLAN_TAG if first.low & INSERT_TAG else 0
     cdef uint8_t *frame = nic.segment + VLAN_TAG
     if not segments:
         violate(nic, "tx-context", queue, queue.head)
@@ -73,10 +72,8 @@ cdef void emit_with_offloads(Nic *nic, Queue *queue, Descriptor first,
             memcpy(frame, nic.tx_scratch, length)
         if not insert_checksums(frame, size, context, first.high):
             violate(nic, "tx-context", queue, queue.head)
-        if first.low & INSERT_TAG:
-            emit(nic, queue, insert_tag(frame, context), size + VLAN_TAG)
-        else:
-            emit(nic, queue, frame, size)
+        put_on_wire(nic, insert_tag(frame, context) if tag else frame, size + tag)
+        count_sent(nic, queue, 1, max(size + tag, <uint32_t>MIN_FRAME))
 
 
 cdef bint may_send(Nic *nic, Queue *queue, Descriptor first, uint32_t length,
@@ -138,33 +135,52 @@ cdef bint send_gathered(Nic *nic, Queue *queue, Descriptor first) noexcept nogil
             violate(nic, "tx-partial-packet", queue, slot)
             return False
     if intact and may_send(nic, queue, first, length, pieces):
-        emit_with_offloads(nic, queue, first, length)
+        send_with_offloads(nic, queue, first, length)
     while queue.head != slot:
         complete(nic, queue, descriptor_at(nic, queue, queue.head))
     return True
 
 
-cdef inline bint send_next(Nic *nic, Queue *queue) noexcept nogil:
-    cdef Descriptor *descriptor = descriptor_at(nic, queue, queue.head)
-    if not descriptor:
+cdef inline uint32_t send_run(Nic *nic, Queue *queue, uint64_t most) noexcept nogil:
+    """Most packets are one flawless descriptor. Send those at the head; return how many."""
+    cdef uint32_t count, done = 0, length, command
+    cdef Descriptor *descriptor = descriptors_from(nic, queue, queue.head, &count)
+    cdef uint32_t report = 0 if queue.write_back_batch else REPORT_STATUS, reported = 0
+    cdef bint is_heard = nic.peer != NULL or nic.sent_limit > 0 or nic.settings.loopback
+    cdef uint64_t size = 0
+    cdef uint8_t *data
+    count = min(count, most)
+    while done < count:
+        command = descriptor.low
+        length = command & LENGTH
+        if (command & ~<uint32_t>(LENGTH | REPORT_STATUS) != DATA | END_OF_PACKET | INSERT_CRC
+                or descriptor.high != length << PAYLOAD_SHIFT
+                or not MIN_FRAME <= length <= MAX_WIRE_FRAME):
+            break
+        data = translate(&nic.iommu, &queue.buffer_iotlb, descriptor.address, length, False)
+        if not data:
+            break
+        if is_heard:
+            put_on_wire(nic, data, length)
+        if command & report:
+            store_release(&descriptor.high, DESCRIPTOR_DONE)
+            reported = True
+        descriptor, done, size = descriptor + 1, done + 1, size + length
+    queue.head = slot_after(queue, queue.head, done)
+    count_sent(nic, queue, done, size)
+    nic.raised |= queue.vector if reported else 0
+    return done
+
+
+cdef bint send_other(Nic *nic, Queue *queue) noexcept nogil:
+    """Deal with whatever is at the head. False if the queue cannot go on."""
+    cdef Descriptor *first = descriptor_at(nic, queue, queue.head)
+    if not first:
         return False
-    cdef Descriptor first = descriptor[0]
-    cdef uint32_t length = first.low & LENGTH
-    cdef uint32_t command = first.low & ~<uint32_t>(LENGTH | REPORT_STATUS)
-    cdef uint8_t *data = NULL
-    # Most packets are one flawless descriptor, and leave straight from their buffer.
-    if (command == DATA | END_OF_PACKET | INSERT_CRC and first.high == length << PAYLOAD_SHIFT
-            and MIN_FRAME <= length <= MAX_WIRE_FRAME):
-        data = translate(&nic.iommu, &queue.buffer_iotlb, first.address, length, False)
-    if data:
-        emit(nic, queue, data, length)
-    elif command & TYPE == CONTEXT:
-        queue.contexts[first.high >> 4 & 1] = Context(
-            <uint32_t>first.address, first.low, first.high
-        )
-    else:
-        return send_gathered(nic, queue, first)
-    complete(nic, queue, descriptor)
+    if first.low & TYPE != CONTEXT:
+        return send_gathered(nic, queue, first[0])
+    queue.contexts[first.high >> 4 & 1] = Context(<uint32_t>first.address, first.low, first.high)
+    complete(nic, queue, first)
     return True
 
 
@@ -183,16 +199,23 @@ cdef void write_back_in_batches(Nic *nic, Queue *queue) noexcept nogil:
         nic.raised |= queue.vector
 
 
-cdef inline bint is_paused(Nic *nic) noexcept nogil:
-    if nic.flow_control and nic.peer and waiting(&nic.peer.buffer) >= nic.peer.buffer_limit:
-        nic.paused = not nic.settings.loopback and asks_for_pause(nic.peer)
-    return nic.paused
+cdef inline uint64_t room_at_peer(Nic *nic, bint by_receiver) noexcept nogil:
+    """How many frames may go before flow control has to be asked again; 0 for a pause."""
+    if not (nic.flow_control and nic.peer) or nic.settings.loopback:
+        return UINT64_MAX
+    if waiting(&nic.peer.buffer) < nic.peer.buffer_limit:
+        return nic.peer.buffer_limit - waiting(&nic.peer.buffer)
+    nic.paused = by_receiver or asks_for_pause(nic.peer)
+    return 0 if nic.paused else UINT64_MAX
 
 
-cdef void transmit(Nic *nic) noexcept nogil:
-    """Send everything up to each queue's tail. Without a link, nothing completes."""
+cdef void transmit(Nic *nic, bint by_receiver) noexcept nogil:
+    """Send everything up to each queue's tail. Without a link, nothing completes.
+
+    `by_receiver`: the far end has made room, and is resuming a sender that it paused.
+    """
     cdef bint can_send = nic.settings.link or nic.settings.loopback
-    cdef uint64_t allowance
+    cdef uint64_t allowance, room, sent
     cdef uint32_t index
     cdef Queue *queue
     cdef timespec now
@@ -207,9 +230,11 @@ cdef void transmit(Nic *nic) noexcept nogil:
             continue
         allowance = nic.tx_per_tick
         while allowance and queue.head != queue.tail:
-            if is_paused(nic) or not send_next(nic, queue):
+            room = min(allowance, room_at_peer(nic, by_receiver))
+            sent = (send_run(nic, queue, room) or send_other(nic, queue)) if room else 0
+            if not sent:
                 break
-            allowance -= 1
+            allowance -= sent
         if queue.write_back_batch:
             write_back_in_batches(nic, queue)
     announce(nic)

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable
 
 from pydrv._fast.memory import Memory
 from pydrv._fast.model import Engine
+from pydrv._fast.model_wire import Wire
 from pydrv.sim.chips import Chip
 from pydrv.sim.clock import Clock
 from pydrv.sim.faults import Faults
@@ -35,6 +36,7 @@ class Core:
         self.strict = strict
         self.memory = Memory(BAR_SIZE)
         self.engine = Engine(self.memory)
+        self.wire = Wire(self.engine)
         self.engine.on_violation = self._data_plane_violation
         self.clock = Clock()
         self.faults = Faults()

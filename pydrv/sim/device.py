@@ -90,6 +90,7 @@ class SoftwareNic:
         self.mac = build_mac(chip, self.name, port=port, module=module)
         self.core = core = self.mac.core
         self.engine = core.engine
+        self.wire = core.wire
         self.faults = core.faults
         self.violations = core.violations
         self.device_id = core.chip.device_id
@@ -103,7 +104,7 @@ class SoftwareNic:
         self._mappings: dict[Memory, _Mapping] = {}
         self._next_iova = FIRST_IOVA
         self.faults.on_change = self._apply_faults
-        self.engine.record(SENT_LIMIT)
+        self.wire.record(SENT_LIMIT)
         check_distinct(rx, tx)
         with ExitStack() as self._files:
             self.rx_file = self.tx_file = None
@@ -273,14 +274,14 @@ class SoftwareNic:
     @property
     def waiting(self) -> int:
         """Frames that have yet to reach a descriptor, the unread part of an rx= file aside."""
-        return sum(self.engine.waiting)
+        return sum(self.wire.waiting)
 
     @property
     def rx_file_done(self) -> bool | None:
         """Whether all of the rx= file has reached descriptors; None without one."""
         if self.rx_file is None:
             return None
-        return self.rx_file.exhausted and not self.engine.waiting[0]
+        return self.rx_file.exhausted and not self.wire.waiting[0]
 
     @property
     def warnings(self) -> list[str]:

@@ -23,6 +23,7 @@ class Faults:
     tx_frozen: bool = False  # nothing is sent
     tx_hung: bool = False  # the same, but a reset cures it
     packet_buffer: int = 8192  # frames from the cable that can wait for a tick
+    patience: float = 0.5  # real seconds for which they wait for a thread that is not running
 
     # Stopping
     stuck_queues: bool = False  # a queue stays enabled until a reset

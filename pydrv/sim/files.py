@@ -7,19 +7,19 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 
 from pydrv._fast.model import Engine
+from pydrv._fast.model_wire import Wire
 from pydrv.captures import Block, Reader, Writer
 from pydrv.errors import UsageError
 
 Path = str | os.PathLike[str]
 
 
-def take_sent(engine: Engine) -> Block:
-    data, offsets, lengths, times = engine.take_sent()
+def take_sent(wire: Wire) -> Block:
+    data, offsets, lengths, times = wire.take_sent()
     return Block(data, offsets, lengths, lengths, times)
 
 
 def check_distinct(rx: Path | None, tx: Path | None) -> None:
-    """Writing a file that any software NIC has open would destroy it."""
     if tx is None or not os.path.isfile(tx):
         return
     if rx is not None and os.path.exists(rx) and os.path.samefile(rx, tx):
@@ -31,27 +31,32 @@ class RxFile:
 
     def __init__(self, path: Path, engine: Engine) -> None:
         self.exhausted = False
-        self._engine = engine
+        self._engine, self._wire = engine, Wire(engine)
         self._snapped = 0
-        self._reading = threading.Lock()
+        self._reading = threading.RLock()  # A signal handler may close the port in mid-read.
         with ExitStack() as undo:
             self._reader = undo.enter_context(Reader(path))
             engine.feed = self._feed
             undo.callback(self.close)
-            self._feed()
+            for _ in range(2):  # The second finds the end of a small file, or damage in it.
+                self._feed()
             undo.pop_all()
 
     def _feed(self) -> bool:
         with self._reading:  # Any queue's thread may ask.
             if self._engine.feed is None:
                 return False
-            block = next(self._reader, None)
-            if block is None:
+            try:
+                block = next(self._reader)
+            except StopIteration:
                 self.exhausted, self._engine.feed = True, None
                 return False
+            except UsageError:
+                self._engine.feed = None  # Once is enough.
+                raise
             whole = block.lengths >= block.original_lengths
             self._snapped += len(block) - int(whole.sum())
-            self._engine.inject(block[whole])
+            self._wire.inject(block[whole])
             return True
 
     @property
@@ -72,14 +77,14 @@ class TxFile:
     """Writes what is sent, a block at a time and the rest on close."""
 
     def __init__(self, path: Path, engine: Engine) -> None:
-        self._engine = engine
+        self._engine, self._wire = engine, Wire(engine)
         self._writer = Writer(path)
         self._process = os.getpid()
         # Ctrl-C interrupts only the main thread, so it cannot lose a block in another's hands.
         self._scribe = ThreadPoolExecutor(1, "pydrv-tx-file")
-        engine.record(None, with_times=True)
+        self._wire.record(None, with_times=True)
         engine.flush = self._flush
-        atexit.register(self.close)
+        atexit.register(self._write)  # Not close(): a port that is closed at exit may send more.
 
     def _flush(self) -> None:
         try:
@@ -89,14 +94,15 @@ class TxFile:
         writing.result()
 
     def _write(self) -> None:
-        self._writer.write(take_sent(self._engine))
+        if os.getpid() == self._process:
+            self._writer.write(take_sent(self._wire))
 
     def close(self) -> None:
-        atexit.unregister(self.close)
+        atexit.unregister(self._write)
         if self._engine.flush is None or os.getpid() != self._process:
             return
         self._engine.flush = None
-        self._engine.record(0)
+        self._wire.record(0)
         with self._writer:
             self._scribe.shutdown()
             self._write()

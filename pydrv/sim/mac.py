@@ -186,7 +186,9 @@ class Mac(ABC):
     def apply_faults(self) -> None:
         faults = self.core.faults
         stalled = faults.tx_frozen or faults.tx_hung
-        self.core.engine.set_limits(faults.packet_buffer, 0 if stalled else faults.tx_per_tick)
+        self.core.engine.set_limits(
+            faults.packet_buffer, faults.patience, 0 if stalled else faults.tx_per_tick
+        )
         self.medium.review()
         self.configure()
 

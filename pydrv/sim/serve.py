@@ -20,7 +20,7 @@ from pydrv.sim.device import build_mac
 from pydrv.sim.vfio_user import Connection
 
 # A starved queue's patience is counted in ticks, which here come from the wall clock.
-TICK_SECONDS = 0.02
+TICK_SECONDS = 0.01
 
 
 class Server:
@@ -32,7 +32,7 @@ class Server:
             build_mac("82599", f"port {index}", strict=False) for index in range(len(listeners))
         ]
         for one, other in zip(self.macs[::2], self.macs[1::2], strict=False):
-            one.core.engine.connect(other.core.engine, False)
+            one.core.wire.connect(other.core.wire, False)
         self._began = time.monotonic()
         self._selector = selectors.PollSelector()
         self._running = True

@@ -22,10 +22,10 @@ def cable(a: object, b: object, *, flow_control: bool = True) -> None:
         if nic.peer not in (None, far_end):
             raise UsageError(f"{nic.name} already has a cable: open another port for this one")
     one.peer, other.peer = other, one
-    one.engine.connect(other.engine, flow_control)
+    one.wire.connect(other.wire, flow_control)
     for nic in one, other:
         if not nic.tx_file:
-            nic.engine.record(0)
+            nic.wire.record(0)
 
 
 def unplug(port: object) -> None:
@@ -41,14 +41,14 @@ def plug(port: object) -> None:
 def inject(port: object, packets: Iterable[bytes], *, damage: Damage | None = None) -> None:
     """Put frames on a port's wire, where they wait, in order, until it has room for them."""
     nic = _open_nic(port)
-    nic.engine.inject(_block(packets), _damage_bits(nic, damage))
+    nic.wire.inject(_block(packets), _damage_bits(nic, damage))
     nic.engine.wake()
 
 
 def offer(port: object, packets: Iterable[bytes], *, damage: Damage | None = None) -> None:
     """As on a real wire, each frame lands in a descriptor now, or is dropped and counted."""
     nic = _open_nic(port)
-    nic.engine.offer(_block(packets), _damage_bits(nic, damage))
+    nic.wire.offer(_block(packets), _damage_bits(nic, damage))
 
 
 def repeat(port: object, packets: Iterable[bytes], count: int | None = None) -> None:
@@ -56,7 +56,7 @@ def repeat(port: object, packets: Iterable[bytes], count: int | None = None) -> 
     if count is not None and count < 0:
         raise UsageError(f"count={count} is negative: give a number of frames, or None for no end")
     nic = _open_nic(port)
-    nic.engine.repeat(_block(packets), count)
+    nic.wire.repeat(_block(packets), count)
     nic.engine.wake()
 
 
@@ -74,14 +74,14 @@ def drain(port: object) -> list[bytes]:
             RuntimeWarning,
             stacklevel=2,
         )
-    return take_sent(nic.engine).packets()
+    return take_sent(nic.wire).packets()
 
 
 def discard(port: object) -> None:
     """Keep nothing for drain(): what the port sends is only counted."""
     nic = _open_nic(port)
     if not nic.tx_file:
-        nic.engine.record(0)
+        nic.wire.record(0)
 
 
 def _nic(port: object) -> SoftwareNic:
