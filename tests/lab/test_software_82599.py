@@ -1,0 +1,95 @@
+"""Drivers that are proven on silicon accept the software 82599."""
+
+import re
+
+
+def join(lab, near="eth0", far="eth1"):
+    lab.namespace("near", near, "10.0.0.1/24")
+    lab.namespace("far", far, "10.0.0.2/24")
+    lab.wait_for_link(near, "near")
+    lab.wait_for_link(far, "far")
+
+
+def ping(lab, arguments):
+    """The first ping waits for ARP; then every one must be answered."""
+    lab.run("until ping -c 1 -W 1 10.0.0.2; do :; done", namespace="near")
+    report = lab.run(f"ping -q -A -W 60 {arguments}", namespace="near").stdout
+    assert " 0% packet loss" in report
+
+
+def statistics(lab, interface, namespace):
+    report = lab.run(["ethtool", "-S", interface], namespace=namespace).stdout
+    return {name: int(count) for name, count in re.findall(r"(\w+): (\d+)", report)}
+
+
+def test_linux_moves_traffic_with_its_offloads(ixgbe):
+    join(ixgbe)
+    ping(ixgbe, "-c 200 10.0.0.2")
+    assert "Speed: 10000Mb/s" in ixgbe.run("ethtool eth0", namespace="near").stdout
+    assert "Passive Cable" in ixgbe.run("ethtool -m eth0", namespace="near").stdout
+
+    # The model checks no checksum on receipt, so the receiving stack judges each offload.
+    for namespace, interface, host in ("near", "eth0", 1), ("far", "eth1", 2):
+        ixgbe.run(
+            f"""
+            ip link add link {interface} name tagged type vlan id 7
+            ip address add 10.0.7.{host}/24 dev tagged
+            ip link set tagged up
+            sysctl -qw net.ipv6.conf.{interface}.disable_ipv6=0
+            ip address add fd00::{host}/64 dev {interface} nodad
+            """,
+            namespace=namespace,
+        )
+    sent, received = ixgbe.folder / "sent", ixgbe.folder / "received"
+    sent.write_bytes(bytes(range(251)) * 8000)
+    for port, target in enumerate(("10.0.0.2", "10.0.7.2", "[fd00::2]"), 7000):
+        listen = f"socat -u TCP6-LISTEN:{port},ipv6only=0 CREATE:{received}"
+        listener = ixgbe.start(listen, namespace="far")
+        ixgbe.run(f"socat -u -b 65536 {sent} TCP:{target}:{port},retry=600", namespace="near")
+        listener.wait()
+        assert received.read_bytes() == sent.read_bytes()
+    errors = ixgbe.run("nstat -az TcpInCsumErrors IpInHdrErrors", namespace="far").stdout
+    assert re.findall(r"Errors +(\d+)", errors) == ["0", "0"]
+
+    near, far = statistics(ixgbe, "eth0", "near"), statistics(ixgbe, "eth1", "far")
+    assert near["tx_pkts_nic"] > 3 * sent.stat().st_size // 1500
+    assert far["rx_pkts_nic"] > 3 * sent.stat().st_size // 1500
+
+
+def test_linux_moves_jumbo_frames(ixgbe):
+    ixgbe.run("ip link set eth0 mtu 9000; ip link set eth1 mtu 9000")
+    try:
+        join(ixgbe)
+        ping(ixgbe, "-c 20 -s 8972 -M do 10.0.0.2")
+    finally:
+        ixgbe.run("ip -n near link set eth0 mtu 1500; ip -n far link set eth1 mtu 1500")
+
+
+def test_linux_passes_its_self_test(ixgbe):
+    ixgbe.run("ip link set eth0 up")
+    ixgbe.wait_for_link("eth0")
+    report = ixgbe.run("ethtool -t eth0 offline").stdout
+    assert "PASS" in report
+    assert re.findall(r"(\w+) test +\(.*\)\s+0", report) == [
+        "Register",
+        "Eeprom",
+        "Interrupt",
+        "Loopback",
+        "Link",
+    ]
+
+
+def test_testpmd_forwards(ixgbe):
+    join(ixgbe, far="eth3")
+    ixgbe.run("pydrv bind 02:00.0 03:00.0")
+    testpmd = ixgbe.start(
+        "exec stdbuf -oL dpdk-testpmd --in-memory --no-telemetry -m 64 -a 02:00.0 -a 03:00.0"
+        " -- --total-num-mbufs=4096 --forward-mode=io"
+    )
+    testpmd.wait_for("Press enter to exit")
+    ping(ixgbe, "-c 200 -s 1472 10.0.0.2")
+    testpmd.process.close_input()
+    totals = testpmd.wait().stdout.partition("Accumulated forward statistics")[2]
+    counts = {name: int(count) for name, count in re.findall(r"(\wX-\w+): (\d+)", totals)}
+    assert counts["RX-packets"] == counts["TX-packets"] >= 400
+    assert counts["RX-dropped"] == counts["TX-dropped"] == 0

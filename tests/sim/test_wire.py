@@ -1,0 +1,296 @@
+"""Cables, injected frames and capture files, through pydrv's own drivers."""
+
+import select
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+import pydrv
+from pydrv import sim
+from pydrv.captures import Block, Writer
+from pydrv.errors import ClosedError, UsageError
+from tests.test_captures import read_with_dpkt, write_capture
+from tests.traffic import numbered, packets
+
+FAMILIES = pytest.mark.parametrize("spec", ["sim:82599", "sim:82576"])
+
+
+def socket_on(port, frames=4096):
+    return port.socket(pydrv.Umem(frames))
+
+
+def send_all(socket, frames):
+    for start in range(0, len(frames), 256):
+        batch = socket.umem.batch(frames[start : start + 256])
+        while batch:
+            socket.send(batch)
+        assert socket.flush(30)
+
+
+def receive_all(socket, count=None, **options):
+    frames = []
+    while len(frames) != count and (batch := socket.receive(**options)):
+        frames += packets(batch)
+    return frames
+
+
+@pytest.fixture
+def cabled(open_port):
+    def cabled(**options):
+        a, b = open_port("sim:82576"), open_port("sim:82599")
+        sim.cable(a, b, **options)
+        return socket_on(a), socket_on(b)
+
+    return cabled
+
+
+@FAMILIES
+def test_injected_frames_wait_for_a_socket_and_for_descriptors(open_port, spec):
+    port = open_port(spec)
+    sim.inject(port, numbered(5000))
+    socket = socket_on(port, 64)
+    held = socket.receive()
+    for _ in range(200):
+        socket.kick()
+    assert port.counters().dropped == 0
+    first = packets(held)
+    held.drop()
+    assert first + [frame for _ in range(400) for frame in packets(socket.receive())] == numbered(
+        5000
+    )
+
+
+@FAMILIES
+def test_short_frames_are_padded_with_zeros_both_ways(open_port, spec):
+    port = open_port(spec)
+    socket = socket_on(port, 64)
+    frames = [b"\xaa" * size for size in (60, 1, 17, 31, 32, 59)]
+    padded = [frame.ljust(60, b"\0") for frame in frames]
+    sim.inject(port, frames)
+    assert receive_all(socket) == padded
+    send_all(socket, frames)
+    assert sim.drain(port) == padded
+    assert sim.drain(port) == []
+
+
+def test_a_burst_larger_than_the_ring_crosses_a_cable_whole(cabled):
+    sender, receiver = cabled()
+    frames = numbered(4000, 1514)
+    send_all(sender, frames)
+    received = []
+    while batch := receiver.receive(64):
+        received += packets(batch)
+        batch.drop()
+        receiver.kick()
+        assert not receiver.port.counters().drops
+    assert received == frames
+    assert sim.drain(sender.port) == []
+
+
+def test_what_overflows_the_packet_buffer_is_missed(cabled):
+    sender, receiver = cabled(flow_control=False)
+    receiver.port.device.faults.packet_buffer = 100
+    send_all(sender, numbered(300))
+    assert receive_all(receiver) == numbered(100)
+    assert receiver.port.counters().drops == {"rx_missed": 200}
+
+
+def test_a_receiver_that_posts_nothing_drops_and_counts(cabled):
+    sender, receiver = cabled()
+    send_all(sender, numbered(10))
+    for _ in range(100):
+        receiver.kick()
+    assert receiver.port.device.waiting == 0
+    assert receiver.port.counters().drops == {"rx_no_buffer": 10}
+
+
+def test_a_sender_pauses_for_a_receiver_in_another_thread_and_is_resumed_by_it(cabled):
+    sender, receiver = cabled()
+    receiver.port.device.faults.packet_buffer = 100
+    receiver.port.device.faults.patience = 600
+    sender.send(sender.umem.batch(numbered(250)))
+    assert sender.port.device.sent_frames == 100
+    with ThreadPoolExecutor(1) as other:
+        assert other.submit(receive_all, receiver).result() == numbered(250)
+
+
+def test_a_sender_gives_up_on_a_receiver_that_never_comes(cabled):
+    sender, receiver = cabled()
+    receiver.port.device.faults.packet_buffer = 100
+    receiver.port.device.faults.patience = 0.01
+    send_all(sender, numbered(250))
+    assert receiver.port.counters().drops == {"rx_missed": 150}
+
+
+def test_two_threads_on_a_cable_lose_nothing(cabled):
+    sender, receiver = cabled()
+    receiver.port.device.faults.packet_buffer = 512
+    receiver.port.device.faults.patience = 600
+    frames = numbered(30_000)
+    with ThreadPoolExecutor(1) as other:
+        received = other.submit(receive_all, receiver, len(frames), timeout=30)
+        send_all(sender, frames)
+        assert received.result() == frames
+
+
+@pytest.mark.parametrize("arrives", ["before", "after"])
+@pytest.mark.parametrize("way", ["cable", "inject", "offer", "repeat"])
+def test_a_frame_wakes_a_driver_that_does_not_tick(cabled, way, arrives):
+    sender, receiver = cabled()
+    deliver = {
+        "cable": lambda: send_all(sender, numbered(1)),
+        "inject": lambda: sim.inject(receiver.port, numbered(1)),
+        "offer": lambda: sim.offer(receiver.port, numbered(1)),
+        "repeat": lambda: sim.repeat(receiver.port, numbered(1), 1),
+    }[way]
+    assert not receiver.receive()
+    if arrives == "before" and way != "offer":
+        deliver()
+        eventfd = receiver.driver.prepare_to_sleep()
+    else:
+        eventfd = receiver.driver.prepare_to_sleep()
+        assert not select.select([eventfd], [], [], 0)[0]
+        deliver()
+    assert select.select([eventfd], [], [], 0)[0]
+    assert receive_all(receiver) == numbered(1)
+
+
+def test_unplugging_takes_both_ends_down_and_closing_frees_the_other(cabled, open_port):
+    a, b = (socket.port for socket in cabled())
+    sim.unplug(a)
+    assert not a.link and not b.link
+    sim.plug(b)
+    assert a.link and b.link
+    with pytest.raises(UsageError, match="already has a cable"):
+        sim.cable(a, c := open_port())
+    b.close()
+    sim.cable(a, c)
+
+
+def test_repeat_cycles_through_its_frames_and_the_sink_counts(open_port):
+    port = open_port()
+    socket = socket_on(port)
+    frames = [*numbered(2), *numbered(1, 1000)]
+    sim.repeat(port, frames, 3001)
+    assert receive_all(socket) == frames * 1000 + frames[:1]
+    sim.repeat(port, frames)
+    sim.discard(port)
+    port.device.timed = True
+    for _ in range(30):
+        socket.send(socket.receive(30))
+    assert (port.device.sent_frames, port.device.sent_bytes) == (900, 300 * 1120)
+    assert port.device.tick_seconds > 0
+    assert sim.drain(port) == []
+    sim.repeat(port, [])
+    assert port.device.waiting == 0
+
+
+def test_in_manual_mode_only_a_step_moves_packets(open_port):
+    port = open_port()
+    socket = socket_on(port, 64)
+    port.device.manual, port.device.faults.tx_per_tick = True, 2
+    socket.send(socket.umem.batch(numbered(3)))
+    assert sim.drain(port) == []
+    port.device.step()
+    assert sim.drain(port) == numbered(2)
+    port.device.manual = False
+
+
+def test_what_nobody_drains_is_bounded_and_a_late_drain_says_so(open_port, monkeypatch):
+    monkeypatch.setattr(sim.device, "SENT_LIMIT", 80 * 100)
+    port = open_port()
+    send_all(socket_on(port), numbered(150))
+    with pytest.warns(RuntimeWarning, match="last 50 frames"):
+        assert sim.drain(port) == numbered(100)
+    assert port.device.sent_frames == 150
+
+
+@pytest.mark.parametrize("wrong", [b"one frame", "text", [60], ["text"], None])
+def test_what_is_not_a_list_of_frames_is_refused(bare, wrong):
+    with pytest.raises(UsageError, match="list of frames"):
+        sim.inject(bare.device, wrong)
+
+
+def test_other_mistakes(bare):
+    with pytest.raises(UsageError, match="not a software NIC"):
+        sim.drain("sim:82599")
+    with pytest.raises(UsageError, match="two ports"):
+        sim.cable(bare.device, bare.device)
+    with pytest.raises(UsageError, match="choose 82599"):
+        sim.SoftwareNic("e1000")
+    with pytest.raises(UsageError, match="choose passive"):
+        sim.SoftwareNic("82599", module="qsfp")
+    with pytest.raises(UsageError, match="no register"):
+        bare.read(2)
+    bare.device.close()
+    with pytest.raises(ClosedError):
+        sim.inject(bare.device, numbered(1))
+
+
+def test_files_stream_in_and_out(open_port, tmp_path):
+    source, sink = tmp_path / "in.pcap", tmp_path / "out.pcap"
+    frames = numbered(6000, 1000)
+    write_capture(source, frames)
+    port = open_port(f"sim:82599,rx={source},tx={sink}")
+    socket = socket_on(port, 512)
+    while not port.device.rx_file_done:
+        assert port.device.waiting < 1500
+        socket.send(socket.receive())
+    assert sink.stat().st_size > 4_000_000
+    while batch := socket.receive():
+        socket.send(batch)
+    port.close()
+    assert read_with_dpkt(sink)[1] == frames
+
+
+def test_a_file_of_frames_that_are_all_refused_still_ends(open_port, tmp_path):
+    write_capture(tmp_path / "in.pcap", numbered(1000, 2000) + numbered(1))
+    port = open_port(f"sim:82599,rx={tmp_path}/in.pcap")
+    assert packets(socket_on(port).receive()) == numbered(1)
+    assert port.counters().drops == {"rx_too_long": 1000}
+
+
+def test_a_bad_rx_file_is_refused_before_tx_is_touched(tmp_path):
+    bad, kept = tmp_path / "bad", tmp_path / "kept.pcap"
+    bad.write_text("This is no capture, although it is long enough for one.")
+    write_capture(kept, numbered(1))
+    (tmp_path / "link").symlink_to(kept)
+    for rx, message in (bad, "as a capture"), ("missing", "No such"), (tmp_path / "link", "both"):
+        with pytest.raises(UsageError, match=message):
+            sim.SoftwareNic("82599", rx=rx, tx=kept)
+    assert read_with_dpkt(kept)[1] == numbered(1)
+
+
+def test_damage_deep_in_a_file_is_one_error_and_near_its_start_fails_the_open(open_port, tmp_path):
+    for count in 3, 3000:
+        write_capture(path := tmp_path / f"{count}.pcap", numbered(count, 1000))
+        path.write_bytes(path.read_bytes() + b"\xff" * 100)
+    with pytest.raises(UsageError, match="past packet 3"):
+        sim.SoftwareNic("82599", rx=tmp_path / "3.pcap", tx=tmp_path / "out.pcap")
+    assert not (tmp_path / "out.pcap").exists()
+    port = open_port(f"sim:82599,rx={path}")
+    with pytest.raises(UsageError, match="past packet 3,000"):
+        receive_all(socket_on(port))
+    port.close()
+
+
+def test_snapped_packets_and_a_cut_file_are_named(open_port, tmp_path):
+    path, block = tmp_path / "in.pcap", Block.of(numbered(3))
+    with Writer(path) as writer:
+        original = block.lengths.copy()
+        original[1] += 9
+        writer.write(Block(block.data, block.offsets, block.lengths, original, block.times))
+    path.write_bytes(path.read_bytes()[:-1])
+    port = open_port(f"sim:82576,rx={path}")
+    assert receive_all(socket_on(port)) == numbered(1)
+    cut, snapped = port.device.warnings
+    assert "cut short" in cut and "snap length" in snapped
+
+
+def test_the_model_imports_no_driver():
+    code = "import sys, pydrv.sim.serve; print(*sys.modules)"
+    loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, check=True).stdout
+    assert b"pydrv.sim.ixgbe" in loaded
+    assert not {b"pydrv.nic", b"pydrv.ixgbe", b"pydrv.igb"} & set(loaded.split())
