@@ -77,9 +77,11 @@ class Process:
 class Guest:
     """The host's side of the link to the agent. `boot` makes one."""
 
-    def __init__(self, connection: socket.socket, scratch: Path, cwd: Path) -> None:
+    def __init__(
+        self, connection: socket.socket, scratch: Path, cwd: Path, env: Mapping[str, str]
+    ) -> None:
         self._link = Link(connection.makefile("rb"), connection.makefile("wb"))
-        self._scratch, self._cwd = scratch, cwd
+        self._scratch, self._cwd, self._env = scratch, cwd, env
         self._numbers = itertools.count(1)
         self._processes: dict[int, Process] = {}
         self._answered = threading.Event()
@@ -97,7 +99,7 @@ class Guest:
     ) -> Process:
         number = next(self._numbers)
         process = self._processes[number] = Process(self, number, stdout, stderr)
-        variables = {**environment(), **(env or {})}
+        variables = {**self._env, **(env or {})}
         request = {"argv": list(argv), "cwd": str(self._cwd), "env": variables, "tty": tty}
         self.send(number, Kind.START, json.dumps(request).encode())
         if self._stopped:
@@ -165,7 +167,7 @@ def boot(image: Image, machine: Machine, folders: Sequence[Path]) -> Iterator[Gu
         # The agent writes out the shared folders after each command, so the plug can be pulled.
         stack.callback(qemu.wait)
         stack.callback(qemu.kill)
-        guest = Guest(ours, scratch, folders[0].resolve())
+        guest = Guest(ours, scratch, folders[0].resolve(), environment() | machine.variables)
         guest.wait_until_ready()
         yield guest
         if faults := guest.device_faults():

@@ -56,6 +56,11 @@ class Machine:
             raise UsageError(f"the lab can have 1 to {MOST_CPUS} CPUs, not {self.cpus}.")
 
     @property
+    def variables(self) -> dict[str, str]:
+        """Tells commands in the guest how to label their figures."""
+        return {"PYDRV_LAB": "1", **({"PYDRV_LAB_ICOUNT": "1"} if self.icount else {})}
+
+    @property
     def sockets(self) -> list[Path]:
         """Where the user's own device servers listen."""
         kind, _, paths = self.nic.partition(":")
@@ -76,8 +81,7 @@ def qemu_command(
 
     The ports are served on `sockets`, or are QEMU's own igb if there are none.
     """
-    clock = "instructions" if machine.icount else "time"  # for `pydrv compare` to read
-    options = f"{KERNEL_OPTIONS} hugepages={HUGEPAGES} pydrv.lab={clock}"
+    options = f"{KERNEL_OPTIONS} hugepages={HUGEPAGES}"
     command = [*image.qemu(), *_processor(image, machine)]
     # A device server reaches the guest's memory through this file.
     command += ["-object", f"memory-backend-memfd,id=ram,size={MEMORY},share=on"]
