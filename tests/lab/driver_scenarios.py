@@ -40,7 +40,7 @@ def cabled(**options):
 @contextmanager
 def connected():
     with cabled() as (left, right):
-        umem = pydrv.Umem()
+        umem = pydrv.Umem(frames=1024)
         yield left.socket(umem), right.socket(umem)
 
 
@@ -143,36 +143,37 @@ def kills_under_traffic():
 
 
 def rounds_under_link_flaps():
-    """Each end of both cables does 50 rounds. Every open and close drops the far end's link."""
+    """Four ports do 50 rounds each. Nobody can pull a cable from in here, so a register does."""
     addresses = [LEFT, RIGHT, "03:00.0", "04:00.0"]
     bind(*addresses)
     logging.disable()
 
     def rounds(address, count):
-        rng, links = random.Random(address), []
+        rng, abandoned = random.Random(address), []
         for _ in range(count):
             umem = pydrv.Umem(frames=512)
             with pydrv.open(address, link_timeout=0) as port:
                 socket = port.socket(umem, rx=0)
                 queued = 0
                 for _ in range(rng.randrange(1, 4)):
+                    port.regs.AUTOC2.update(LINK_DISABLE=rng.random() < 0.4)
                     queued += socket.send(umem.batch([ARP] * 64))
-                    time.sleep(rng.random() / 10)
-                links.append(port.link.up)
             counters = port.counters()
-            assert counters.tx_packets + counters.drops.get("tx_abandoned", 0) == queued
+            abandoned.append(counters.drops.get("tx_abandoned", 0))
+            assert counters.tx_packets + abandoned[-1] == queued
+            assert counters.tx_bytes == 60 * counters.tx_packets
             assert umem.audit()["free"] == 512
-        return links
+        return abandoned
 
     def everywhere(count):
         with ThreadPoolExecutor(len(addresses)) as pool:
-            return [up for ups in pool.map(rounds, addresses, [count] * 4) for up in ups]
+            return [n for counts in pool.map(rounds, addresses, [count] * 4) for n in counts]
 
     everywhere(2)  # Python and malloc make their lasting mappings.
     before, mappings = resources()
-    links = everywhere(50)
-    print(f"{links.count(False)} of {len(links)} rounds closed with the link down")
-    assert not all(links)
+    abandoned = everywhere(50)
+    print(f"{abandoned.count(0)} of {len(abandoned)} rounds closed with nothing left unsent")
+    assert any(abandoned) and not all(abandoned)
     after, mappings_after = resources()
     assert after == before, (before, after)
     assert mappings_after - mappings < 20, (mappings, mappings_after)  # A leak would add 200.
