@@ -10,7 +10,7 @@ from pydrv.errors import UsageError
 from pydrv.nic.port import NicPort
 from pydrv.nic.registers import Register, Registers
 from pydrv.watch.events import describe, joint_name, report, split_name
-from pydrv.watch.listing import WIDTH, Styled, hanging, name_cell, value_cell
+from pydrv.watch.listing import WIDTH, Styled, columns, name_cell, value_cell
 
 
 class Reading(NamedTuple):
@@ -51,7 +51,7 @@ def _select(regs: Registers, name: str) -> list[Register]:
 
 def dump_lines(readings: Sequence[Reading], width: int = WIDTH) -> Iterator[Styled]:
     """A line for each register. Neighbours in an array share one if they hold the same value."""
-    yield [(f"offset   {name_cell('register')[0]}value       fields and meaning", "bold")]
+    yield [(f"offset   {name_cell('register')[0]}value       meaning, and fields", "bold")]
     for _, row in groupby(readings, lambda reading: split_name(reading.register)[0]):
         for number, (value, group) in enumerate(groupby(row, lambda reading: reading.value)):
             registers = [reading.register for reading in group]
@@ -59,7 +59,9 @@ def dump_lines(readings: Sequence[Reading], width: int = WIDTH) -> Iterator[Styl
             start = [(f"{first.offset:#07x}  ", "dim"), name_cell(joint_name(registers))]
             start.append(("(not read)  ", "dim") if value is None else value_cell(value))
             detail = "" if value is None else describe(first, value)
-            yield from hanging(start, detail, "" if number else first.meaning, width)
+            yield from columns(
+                start, [("" if number else first.meaning, "dim"), (detail, "")], width
+            )
     if any(reading.value is None for reading in readings):
         yield []
         yield [("(not read): reading it would clear a count or a cause, or take a lock.", "dim")]

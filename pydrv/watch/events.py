@@ -5,6 +5,8 @@ from typing import NamedTuple
 from pydrv.nic.observe import Kind, Step
 from pydrv.nic.registers import Register
 
+FEW_FIELDS = 4
+
 
 class Event(NamedTuple):
     """One access to a register, or one pause that the hardware demands."""
@@ -49,7 +51,7 @@ def joint_name(registers: list[Register]) -> str:
 
 
 def describe(register: Register, value: int, before: int | None = None) -> str:
-    """The fields worth a look: those that differ from `before`, else those set, else all."""
+    """The fields worth a look: those that differ from `before`, else those set, else a few."""
     fields = register.decode(value)
     old = fields if before is None else register.decode(before)
     changed = [
@@ -57,7 +59,9 @@ def describe(register: Register, value: int, before: int | None = None) -> str:
         for name, content in fields.items()
         if content != old[name]
     ]
-    shown = {name: content for name, content in fields.items() if content} or fields
+    shown = {name: content for name, content in fields.items() if content}
+    if not shown and len(fields) <= FEW_FIELDS:
+        shown = fields
     return " ".join(changed or [f"{name}={_number(content)}" for name, content in shown.items()])
 
 

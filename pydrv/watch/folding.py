@@ -8,7 +8,8 @@ from pydrv.nic.registers import Register
 from pydrv.watch.events import Event, describe, joint_name, split_name
 
 REPEATS = 4  # A stretch is a loop if everything in it happens this often,
-LOOP_BODY = 8  # and no more than this many different things do.
+LOOP_BODY = 24  # no more than this many different things do,
+LOOKAHEAD = 400  # and that shows within this many accesses.
 
 
 class Line(NamedTuple):
@@ -21,14 +22,14 @@ class Line(NamedTuple):
 
 def fold(events: Sequence[Event]) -> Iterator[Line]:
     """Lines that together account for every one of `events`."""
-    start = 0
+    kinds, start = [_likeness(event) for event in events], 0
     while start < len(events):
         if length := _handshake(events, start):
             yield _locked(events[start : start + length])
-        elif length := _loop(events, start) or _poll(events, start):
+        elif length := _loop(kinds, start) or _poll(events, start):
             groups: dict[Hashable, list[Event]] = {}
-            for event in events[start : start + length]:
-                groups.setdefault(_likeness(event), []).append(event)
+            for index in range(start, start + length):
+                groups.setdefault(kinds[index], []).append(events[index])
             yield from map(_repeated, groups.values())
         elif length := _counters(events, start):
             yield _emptied(events[start : start + length])
@@ -81,17 +82,18 @@ def _locked(events: Sequence[Event]) -> Line:
     return line._replace(verb=verb, detail=f"{line.detail}, in {len(events)} accesses")
 
 
-def _loop(events: Sequence[Event], start: int) -> int:
+def _loop(kinds: Sequence[Hashable], start: int) -> int:
     """The length of the longest loop that begins at `start`, or 0."""
     seen: Counter[Hashable] = Counter()
-    length = 0
-    for index in range(start, len(events)):
-        seen[_likeness(events[index])] += 1
-        if len(seen) > LOOP_BODY:
+    end, rare = start, 0
+    for index in range(start, len(kinds)):
+        seen[kinds[index]] += 1
+        rare += (seen[kinds[index]] == 1) - (seen[kinds[index]] == REPEATS)
+        if len(seen) > LOOP_BODY or index - end > LOOKAHEAD:
             break
-        if min(seen.values()) >= REPEATS:
-            length = index + 1 - start
-    return length
+        if not rare:
+            end = index + 1
+    return end - start
 
 
 def _poll(events: Sequence[Event], start: int) -> int:
@@ -127,8 +129,9 @@ def _repeated(events: list[Event]) -> Line:
     if len(set(registers)) == len(events):
         return line_of(last)._replace(name=joint_name(registers))
     line = line_of(last, before=first.value if last.reads else None)
-    varied = len({event.value for event in events}) > 1
-    times = f"{len(events):,} times{', finally' if varied else ''}"
+    times = f"{len(events):,} times"
+    if len({event.value for event in events}) > 1:
+        times += ", finally" if line.detail else ", finally this"
     return line._replace(name=joint_name(registers), detail=f"{times} {line.detail}".strip())
 
 

@@ -55,7 +55,14 @@ def _access(line: Line, explained: set[object], width: int) -> Iterator[Styled]:
         explained.add(row)
         meaning = line.register.meaning
     start = [(f"  {line.verb:7}", VERB_STYLES.get(line.verb, "dim")), name_cell(line.name)]
-    return hanging([*start, value_cell(line.value)], line.detail, meaning, width)
+    first, *rest = columns([*start, value_cell(line.value)], [(line.detail, "")], width)
+    # The meaning is a comment: after the access if it fits, or else above.
+    comment = (f"  # {meaning}", "dim")
+    if meaning and not rest and len(plain([first]) + comment[0]) <= width:
+        first.append(comment)
+    elif meaning:
+        yield [comment]
+    yield from (first, *rest)
 
 
 def name_cell(name: str) -> tuple[str, str]:
@@ -66,18 +73,13 @@ def value_cell(value: int | None) -> tuple[str, str]:
     return " " * 12 if value is None else f"{value:#010x}  ", ""
 
 
-def hanging(start: Styled, detail: str, meaning: str, width: int) -> Iterator[Styled]:
-    """`start`, then the detail as a column. The meaning is a comment: after them, or else above."""
-    indent = sum(len(text) for text, _ in start)
-    first, *rest = textwrap.wrap(detail, max(width - indent, 20)) or [""]
-    line = [*start, (first, "")]
-    comment = f"{'  ' if first else ''}# {meaning}"
-    if meaning and not rest and indent + len(first) + len(comment) <= width:
-        line.append((comment, "dim"))
-    elif meaning:
-        yield [(f"  # {meaning}", "dim")]
-    while not line[-1][0].strip():
-        line.pop()
-    yield [*line[:-1], (line[-1][0].rstrip(), line[-1][1])]
-    for text in rest:
-        yield [(" " * indent + text, "")]
+def columns(start: Styled, paragraphs: Styled, width: int) -> Iterator[Styled]:
+    """`start`, and to its right the paragraphs, wrapped in a column."""
+    indent = len(plain([start]))
+    room = max(width - indent, 20)
+    cells = [(part, style) for text, style in paragraphs for part in textwrap.wrap(text, room)]
+    if not cells:
+        last = max(index for index, (text, _) in enumerate(start) if text.strip())
+        yield [*start[:last], (start[last][0].rstrip(), start[last][1])]
+    for number, cell in enumerate(cells):
+        yield [(" " * indent, ""), cell] if number else [*start, cell]

@@ -6,8 +6,118 @@ Numbers as in Linux's ixgbe_type.h.
 from pydrv.nic.registers import Array, Registers, Single
 
 
-# fmt: off
+def counters(offset: int, stride: int, count: int, meaning: str) -> Array:
+    return Array(offset, stride, count, meaning).changes_when_read()
+
+
+def counter(offset: int, meaning: str) -> Single:
+    return Single(offset, meaning).changes_when_read()
+
+
 class OtherRegisters(Registers):
+    # The device as a whole
+    FACTPS = Single(0x10150, "Power state of each function")
+    DCA_CTRL = Single(0x11074, "Direct cache access")
+    HICR = Single(0x15F00, "Commands to the firmware")
+    FWSTS = Single(0x15F0C, "Status of the firmware")
+    WUS = Single(0x05810, "What caused a wake-up")
+
+    # Interrupts
     EICS = Single(0x00808, "Raises interrupts")
+    EIAM = Single(0x00890, "Causes that mask themselves when they fire")
+    EICS_EX = Array(0x00A90, 4, 2, "Raises vectors")
     EIMS_EX = Array(0x00AA0, 4, 2, "Unmasks vectors")
-# fmt: on
+    EIMC_EX = Array(0x00AB0, 4, 2, "Masks vectors")
+    IVAR_MISC = Single(0x00A00, "Vector of link changes and other causes")
+
+    # The link and flow control
+    PCS1GLCTL = Single(0x04208, "1G link control")
+    PCS1GANA = Single(0x04218, "What a 1G link advertises")
+    FCTTV = Array(0x03200, 4, 4, "Pause time to ask for")
+    FCRTL = Array(0x03220, 4, 8, "Low-water mark of an Rx packet buffer")
+    FCRTV = Single(0x032A0, "When to repeat a pause frame")
+
+    # Filters, and pools for virtual machines
+    MCSTCTRL = Single(0x05090, "Multicast filter control")
+    VFTA = Array(0x0A000, 4, 128, "VLANs to accept")
+    UTA = Array(0x0F400, 4, 128, "Hashes of unicast addresses to accept")
+    ETQF = Array(0x05128, 4, 8, "An EtherType to pick out")
+    ETQS = Array(0x0EC00, 4, 8, "The queue for that EtherType")
+    PSRTYPE = Array(0x05480, 4, 16, "Where to split headers off")
+    RSCDBU = Single(0x03028, "Merging of TCP segments")
+    VT_CTL = Single(0x051B0, "Virtualisation control")
+    MPSAR = Array(0x0A600, 4, 256, "Pools that get each MAC address")
+    VMOLR = Array(0x0F000, 4, 64, "Which frames a pool accepts")
+    VLVF = Array(0x0F100, 4, 64, "A VLAN to give to pools")
+    VLVFB = Array(0x0F200, 4, 128, "The pools that get it")
+
+    # IPsec offload
+    SECTXCTRL = Single(0x08800, "Control of the Tx security block")
+    SECTXSTAT = Single(0x08804, "Whether that block has drained")
+    SECTXBUFFAF = Single(0x08808, "When its buffer is almost full")
+    SECTXMINIFG = Single(0x08810, "Its gap between frames")
+    IPSTXIDX = Single(0x08900, "Selects a Tx IPsec entry")
+    IPSTXSALT = Single(0x08904, "Salt of a Tx IPsec entry")
+    IPSTXKEY = Array(0x08908, 4, 4, "Key of a Tx IPsec entry")
+    IPSRXIDX = Single(0x08E00, "Selects an Rx IPsec entry")
+    IPSRXIPADDR = Array(0x08E04, 4, 4, "Address of an Rx IPsec entry")
+    IPSRXSPI = Single(0x08E14, "SPI of an Rx IPsec entry")
+    IPSRXIPIDX = Single(0x08E18, "Which address an SPI belongs to")
+    IPSRXKEY = Array(0x08E1C, 4, 4, "Key of an Rx IPsec entry")
+    IPSRXSALT = Single(0x08E2C, "Salt of an Rx IPsec entry")
+    IPSRXMOD = Single(0x08E30, "Mode of an Rx IPsec entry")
+
+    # Timestamps
+    RXMTRL = Single(0x05120, "Which PTP messages to stamp")
+    TSYNCRXCTL = Single(0x05188, "Rx timestamp control")
+    RXSTMPH = Single(0x051A4, "Rx timestamp, high half")
+    TSYNCTXCTL = Single(0x08C00, "Tx timestamp control")
+    TXSTMPH = Single(0x08C08, "Tx timestamp, high half")
+    SYSTIML = Single(0x08C0C, "The NIC's clock, low half")
+    SYSTIMH = Single(0x08C10, "The NIC's clock, high half")
+    TIMINCA = Single(0x08C14, "That clock's rate")
+
+    # Counters
+    QPRC = counters(0x01030, 0x40, 16, "Frames received by a queue")
+    QBRC_L = counters(0x01034, 0x40, 16, "Bytes received by a queue, low half")
+    QBRC_H = counters(0x01038, 0x40, 16, "Bytes received by a queue, high half")
+    QPTC = counters(0x06030, 0x40, 16, "Frames sent by a queue")
+    QBTC_L = counters(0x08700, 8, 16, "Bytes sent by a queue, low half")
+    QBTC_H = counters(0x08704, 8, 16, "Bytes sent by a queue, high half")
+    MPC = counters(0x03FA0, 4, 8, "Frames missed: a packet buffer was full")
+    PRC = counters(0x0405C, 4, 6, "Frames received, by size")
+    PTC = counters(0x040D8, 4, 6, "Frames sent, by size")
+    PXON2OFFCNT = counters(0x03240, 4, 8, "Pauses of a priority")
+    PXONTXC = counters(0x03F00, 4, 8, "Priority resume frames sent")
+    PXOFFTXC = counters(0x03F20, 4, 8, "Priority pause frames sent")
+    PXONRXCNT = counters(0x04140, 4, 8, "Priority resume frames received")
+    PXOFFRXCNT = counters(0x04160, 4, 8, "Priority pause frames received")
+    LXONTXC = counter(0x03F60, "Resume frames sent")
+    LXOFFTXC = counter(0x03F68, "Pause frames sent")
+    LXONRXCNT = counter(0x041A4, "Resume frames received")
+    LXOFFRXCNT = counter(0x041A8, "Pause frames received")
+    ILLERRC = counter(0x04004, "Frames with an illegal byte")
+    ERRBC = counter(0x04008, "Frames with an error byte")
+    MSPDC = counter(0x04010, "Short frames that the MAC discarded")
+    MLFC = counter(0x04034, "Local faults")
+    MRFC = counter(0x04038, "Remote faults")
+    RLEC = counter(0x04040, "Frames with a wrong length field")
+    BPRC = counter(0x04078, "Broadcast frames received")
+    MPRC = counter(0x0407C, "Multicast frames received")
+    TORL = counter(0x040C0, "Bytes seen on the wire, low half")
+    TORH = counter(0x040C4, "Bytes seen on the wire, high half")
+    TPT = counter(0x040D4, "All frames sent")
+    MPTC = counter(0x040F0, "Multicast frames sent")
+    BPTC = counter(0x040F4, "Broadcast frames sent")
+    TXDGPC = counter(0x087A0, "Frames fetched for sending")
+    MNGPRC = counter(0x040B4, "Management frames received")
+    MNGPDC = counter(0x040B8, "Management frames dropped")
+    MNGPTC = counter(0x0CF90, "Management frames sent")
+    FDIRMATCH = counter(0x0EE58, "Frames that matched a flow filter")
+    FDIRMISS = counter(0x0EE5C, "Frames that matched none")
+    FCCRC = counter(0x05118, "FCoE frames with a bad CRC")
+    FCOERPDC = counter(0x0241C, "FCoE frames dropped")
+    FCOEPRC = counter(0x02428, "FCoE frames received")
+    FCOEDWRC = counter(0x0242C, "FCoE words received")
+    FCOEPTC = counter(0x08784, "FCoE frames sent")
+    FCOEDWTC = counter(0x08788, "FCoE words sent")

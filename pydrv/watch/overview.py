@@ -47,9 +47,9 @@ def _bar(ring: RingState) -> Text:
 
 def _owners(umem: Umem) -> Text:
     audit = umem.audit()
-    text = Text(f"{umem.frames} frames: {audit['free']} in the pool")
+    text = Text(f"Owners of {umem.frames} frames: pool {audit['free']}")
     for owner, stations in STATIONS.items():
         # Frames that move while they are counted may be seen twice, at the application's cost.
         count = max(sum(audit[station] for station in stations), 0)
-        text.append(", ").append(f"{count} with the {owner}", OWNER_STYLES[owner])
+        text.append(", ").append(f"{owner} {count}", OWNER_STYLES[owner])
     return text

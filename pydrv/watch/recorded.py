@@ -15,7 +15,7 @@ from pydrv.ixgbe.registers import IxgbeRegisters
 from pydrv.nic.observe import Kind, Step
 from pydrv.nic.registers import Register, Single
 from pydrv.watch.events import Event, joint_name, split_name
-from pydrv.watch.listing import WIDTH, Styled, hanging, name_cell, value_cell
+from pydrv.watch.listing import WIDTH, Styled, columns, name_cell, value_cell
 from pydrv.watch.other_registers import OtherRegisters
 
 ACCESS = re.compile(rb"(\d+\.\d+) (\d) ([rw]) (0x[0-9a-f]{1,8}) (0x[0-9a-f]{1,8})\r?\n?")
@@ -129,7 +129,7 @@ def comparison_lines(theirs: Writes, ours: Writes, width: int = WIDTH) -> Iterat
             style = "yellow" if None not in values and values[0] != values[1] else ""
             cells = [(value_cell(value)[0], style) for value in values]
             start = [("  ", ""), name_cell(joint_name(registers)), *cells]
-            yield from hanging(start, "", registers[0].meaning, width)
+            yield from columns(start, [(registers[0].meaning, "dim")], width)
 
 
 def _index(register: Register) -> int:

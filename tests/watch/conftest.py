@@ -1,0 +1,3 @@
+from tests.apps.conftest import command, port
+
+__all__ = ["command", "port"]

@@ -1,0 +1,189 @@
+import re
+import threading
+
+import pytest
+
+import pydrv
+from pydrv import sim
+from pydrv.nic import observe
+from pydrv.watch.recording import trace
+from tests.traffic import numbered
+
+
+def lines(text):
+    return [" ".join(line.partition("#")[0].split()) for line in str(text).splitlines()]
+
+
+@pytest.mark.parametrize("chip", ["82599", "x550", "i210"])
+def test_it_records_exactly_what_the_nic_sees(chip, monkeypatch):
+    nic, seen = sim.SoftwareNic(chip), []
+    read, write = nic.mac.read, nic.mac.write
+
+    def watched_read(offset):
+        seen.append((True, offset, read(offset)))
+        return seen[-1][2]
+
+    monkeypatch.setattr("pydrv.nic.watchdog.PERIOD", 1e6)
+    nic.mac.read = watched_read
+    nic.mac.write = lambda offset, value: (
+        seen.append((False, offset, value)),
+        write(offset, value),
+    )
+    with trace() as recording:
+        pydrv.ports.drive(nic).close()
+    assert len(seen) > 300
+    assert [(e.reads, e.register.offset, e.value) for e in recording.events if e.register] == seen
+
+
+@pytest.mark.parametrize("chip", sim.CHIPS)
+def test_the_command_shows_a_whole_life_in_80_columns(chip, command, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "80")
+    outcome = command("trace", f"sim:{chip}")
+    assert outcome.status == 0
+    assert max(map(len, outcome.out.splitlines())) <= 80
+    assert len(outcome.out.splitlines()) < 500
+    story = (
+        r"bring-up > reset.* RST=0→1.*start_rx.*poll +RXDCTL\[0\] .*ENABLE=0→1.*"
+        r"one packet > post\n.*?write +TDT\[0\] +0x00000001\n.*shutdown.*GPRC=1 GPTC=1"
+    )
+    assert re.search(story, outcome.out, re.DOTALL)
+
+
+def test_all_and_json_give_every_access(command):
+    events = command("trace", "sim:82599", "--json").json
+    listed = re.findall(
+        r"(?m)^  (read|write|poll|sleep) ", command("trace", "sim:82599", "--all").out
+    )
+    assert listed == [event["kind"] for event in events]
+    reset = next(e for e in events if e.get("register") == "CTRL" and e["fields"]["RST"])
+    assert (reset["steps"], reset["offset"]) == (["bring-up", "reset"], 0)
+
+
+def test_polls_sweeps_and_updates_take_a_line_each(port):
+    regs = port.regs
+    with trace() as recording, recording.step("mine", "What I do."):
+        for register in regs.MTA:
+            register.write(7)
+        regs.MTA[3].write(8)
+        regs.SECRXCTRL.update(RX_DIS=1)
+        regs.SECRXSTAT.wait("it", READY=1)
+        regs.sleep(0.002)
+        regs.RETA[0].write(1)
+        regs.RETA[0].write(2)
+    assert [line for line in lines(recording) if line] == [
+        "mine",
+        "What I do.",
+        "write MTA[0-127] 0x00000007",
+        "write MTA[3] 0x00000008",
+        "update SECRXCTRL 0x00000002 RX_DIS=0→1",
+        "poll SECRXSTAT 0x00000001 2 times, finally READY=0→1",
+        "sleep 2 ms",
+        "write RETA[0] 0x00000001",
+        "write RETA[0] 0x00000002",
+    ]
+
+
+def test_a_loop_and_a_semaphore_are_folded(port):
+    with trace() as recording, port.nic.phy.semaphore.hold("MAC"):
+        for queue in range(100):
+            port.regs.RTTDQSEL.write(queue)
+            port.regs.RTTBCNRC.write(0)
+    assert [line for line in lines(recording)[1:] if line] == [
+        "lock SW_FW_SYNC 0x00000008 SW_MAC=0→1, in 9 accesses",
+        "write RTTDQSEL 0x00000063 100 times, finally this",
+        "write RTTBCNRC 0x00000000 100 times RS_ENA=0",
+        "unlock SW_FW_SYNC 0x00000000 SW_MAC=1→0, in 9 accesses",
+    ]
+
+
+def test_the_data_planes_tails_are_seen_and_old_ones_are_not(port):
+    socket = port.socket(pydrv.Umem(64))
+    socket.send(socket.umem.batch(numbered(2)))
+    with trace() as recording:
+        socket.send(socket.umem.batch(numbered(3)))
+    [event] = recording.events
+    assert (
+        (event.register.name, event.value) == ("TDT[0]", 5) == ("TDT[0]", port.regs.TDT[0].read())
+    )
+
+
+def test_ports_are_told_apart(port):
+    with pydrv.open("sim:i350") as other, trace() as recording:
+        port.regs.CTRL.read()
+        other.regs.CTRL.read()
+    assert {"sim:82599: between steps", "sim:i350: between steps"} <= set(lines(recording))
+
+
+def test_the_watchdogs_rounds_are_left_out_and_its_repairs_are_not(port):
+    with trace() as recording:
+        for work, recorded in (port.watchdog.check, False), (port.watchdog.restart, True):
+            thread = threading.Thread(target=work, name=observe.WATCHDOG_THREAD)
+            thread.start()
+            thread.join()
+            assert bool(recording.events) == recorded
+
+
+def test_nothing_listens_afterwards_and_a_failure_keeps_its_trace():
+    nic = sim.SoftwareNic("82599")
+    nic.faults.fail_after = 300
+    with pytest.raises(pydrv.DeviceError), trace() as recording:
+        pydrv.ports.drive(nic)
+    assert not observe.observers
+    assert "0xffffffff" in str(recording).splitlines()[-1]
+
+
+@pytest.mark.parametrize(
+    "arguments, advice",
+    [
+        (["xdp:eth0"], "the kernel drives"),
+        ([], "say what to trace"),
+        (["sim:82599", "--against", "sim:82599"], "--file"),
+        (["--file", "/nonexistent"], "cannot read"),
+        (["--file", __file__], "line 1 of"),
+        (["--file", "/dev/zero"], "line 1 of"),
+        (["--file", "/dev/null"], "has no access"),
+        (["eth7", "--file", __file__], "eth0 to eth3"),
+    ],
+)
+def test_mistakes(arguments, advice, command):
+    assert advice in command("trace", *arguments).status
+
+
+RECORDED = """\
+5.000000 0 r 0x00000 0x00000000
+5.000001 0 w 0x00000 0x04000000
+5.000002 1 w 0x04a80 0x00000001
+8.000000 0 w 0x01014 0x02000403
+8.000001 0 w 0x00808 0x00000001
+8.000002 0 w 0x7fffc 0x00000009
+8.000003 0 w 0x010"""
+
+
+@pytest.fixture
+def recorded(tmp_path):
+    (tmp_path / "linux.trace").write_text(RECORDED)
+    return tmp_path / "linux.trace"
+
+
+def test_a_file_from_the_lab_is_decoded(recorded, command):
+    assert [line for line in lines(command("trace", "--file", recorded).out) if line] == [
+        "at 0.0 s",
+        "update CTRL 0x04000000 RST=0→1",
+        "at 3.0 s",
+        "write SRRCTL[0] 0x02000403 BSIZEPACKET=3 BSIZEHEADER=4 DESCTYPE=1",
+        "write EICS 0x00000001",
+        "write 0x7fffc 0x00000009",
+    ]
+    for name in "eth1", "02:00.0", "0000:02:00.0":
+        events = command("trace", name, "--file", recorded, "--json").json
+        assert [event["register"] for event in events] == ["DMATXCTL"]
+
+
+def test_two_drivers_side_by_side(recorded, command):
+    arguments = "trace", "--file", recorded, "--against"
+    both, theirs, ours = re.split(r"Written only", command(*arguments, "sim:82599").out)
+    assert "SRRCTL[0] 0x02000403 0x12000402 Rx buffer" in " ".join(both.split())
+    assert "EICS 0x00000001 Raises interrupts" in lines(theirs)
+    assert "RXCTRL 0x00000001 Receiver on or off" in lines(ours)  # so the shutdown is left out
+    assert command(*arguments, "sim:82599", "--json").json["file"]["EICS"] == 1
+    assert "use sim:82599" in command(*arguments, "sim:i350").status
