@@ -1,0 +1,12 @@
+"""Lesson 5, a bug: once in a long while, stopping the Rx queue ends in an IOMMU fault."""
+
+import regs
+from solutions import driver
+
+
+class Driver(driver.Driver):
+    def stop_rx(self):
+        """Stop receiving and free the Rx memory. Sending goes on."""
+        self.clear(regs.RXDCTL, regs.ENABLE)
+        self.device.unmap(self.rx_ring.obj)
+        self.device.unmap(self.rx_buffers.obj)

@@ -1,0 +1,13 @@
+"""Lesson 6: an application on the four rings."""
+
+from lesson6 import put, take  # noqa: F401
+
+LONGEST = 100
+
+
+def step(socket):
+    """Send back the packets of up to LONGEST bytes, and drop the others. Lose no frame.
+
+    All the frames start on the fill ring. Every ring has room for all of them.
+    """
+    raise NotImplementedError

@@ -1,0 +1,16 @@
+"""Lesson 5, a bug: these descriptors would do for QEMU's igb, but not for an 82599."""
+
+import regs
+from solutions import driver
+
+
+class Driver(driver.Driver):
+    def post(self, packet, buffer):
+        start = driver.BUFFER * buffer
+        self.tx_buffers[start : start + len(packet)] = packet
+        command = len(packet)
+        command |= regs.TX_DATA
+        command |= regs.TX_EOP | regs.TX_IFCS | regs.TX_RS
+        self.tx_ring[2 * self.tx_next] = self.tx_iova + start
+        self.tx_ring[2 * self.tx_next + 1] = command
+        self.tx_next = (self.tx_next + 1) % driver.SLOTS
