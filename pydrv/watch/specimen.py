@@ -41,16 +41,15 @@ def trace_82599_bring_up(spec: str) -> Trace:
     return recording
 
 
-def trace_life(spec: str) -> Trace:
-    """Bring-up, a packet that the port sends to itself, and shutdown."""
-    with trace() as recording, ExitStack() as life:
+def live_once(spec: str, recording: Trace) -> None:
+    """Bring-up, a packet that the port sends to itself, and shutdown, each as a step."""
+    with ExitStack() as life:
         with recording.step("bring-up"):
             port, socket = life.enter_context(running(spec))
         with recording.step("one packet"), port.nic.phy.loopback():
             _send_to_self(port, socket, recording)
         with recording.step("shutdown"):
             life.close()
-    return recording
 
 
 def _send_to_self(port: NicPort, socket: Socket, recording: Trace) -> None:

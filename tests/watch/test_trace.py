@@ -132,6 +132,15 @@ def test_nothing_listens_afterwards_and_a_failure_keeps_its_trace():
     assert "0xffffffff" in str(recording).splitlines()[-1]
 
 
+def test_the_command_lists_what_led_up_to_a_failure(command, monkeypatch):
+    nic = sim.SoftwareNic("82599")
+    nic.faults.fail_after = 300
+    monkeypatch.setattr(sim, "SoftwareNic", lambda *_, **__: nic)
+    outcome = command("trace", "sim:82599")
+    assert "reads all ones" in outcome.status
+    assert "RST=0→1" in outcome.out
+
+
 @pytest.mark.parametrize(
     "arguments, advice",
     [

@@ -1,13 +1,16 @@
 """pydrv trace PORT"""
 
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from pydrv.cli.app import LEARN, Json, app
 from pydrv.cli.options import complete_port
 from pydrv.errors import UsageError
+
+if TYPE_CHECKING:
+    from pydrv.watch.events import Event
 
 Port = Annotated[
     str | None,
@@ -41,27 +44,44 @@ def trace(
 
     Example: pydrv trace sim:82599
     """
-    from pydrv.cli.printing import print_json, print_lines, terminal_width
-    from pydrv.watch import listing, recorded, specimen
+    from pydrv.watch import recorded, recording, specimen
 
     if file:
         events = recorded.read_trace(file, port or "01:00.0")
+        if against:
+            _compare(events, specimen.trace_82599_bring_up(against).events, json)
+        else:
+            _list(events, everything, json)
     elif port and not against:
-        events = specimen.trace_life(port).events
+        with recording.trace() as life:
+            try:
+                specimen.live_once(port, life)
+            finally:  # A trace is most wanted when the NIC has failed.
+                if life.events:
+                    _list(life.events, everything, json)
     else:
         raise UsageError(
             "say what to trace: `pydrv trace sim:82599`, or `pydrv trace --file FILE` "
             "with or without --against sim:82599"
         )
 
-    if against:
-        theirs = recorded.last_writes(events)
-        ours = recorded.last_writes(specimen.trace_82599_bring_up(against).events)
-        if json:
-            print_json({"file": recorded.by_name(theirs), "pydrv": recorded.by_name(ours)})
-        else:
-            print_lines(recorded.comparison_lines(theirs, ours, terminal_width()))
-    elif json:
+
+def _list(events: list["Event"], everything: bool, json: bool) -> None:
+    from pydrv.cli.printing import print_json, print_lines, terminal_width
+    from pydrv.watch.listing import trace_lines
+
+    if json:
         print_json([event.as_dict() for event in events])
     else:
-        print_lines(listing.trace_lines(events, folded=not everything, width=terminal_width()))
+        print_lines(trace_lines(events, folded=not everything, width=terminal_width()))
+
+
+def _compare(recorded: list["Event"], own: list["Event"], json: bool) -> None:
+    from pydrv.cli.printing import print_json, print_lines, terminal_width
+    from pydrv.watch.recorded import by_name, comparison_lines, last_writes
+
+    theirs, ours = last_writes(recorded), last_writes(own)
+    if json:
+        print_json({"file": by_name(theirs), "pydrv": by_name(ours)})
+    else:
+        print_lines(comparison_lines(theirs, ours, terminal_width()))
