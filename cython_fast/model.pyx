@@ -21,6 +21,10 @@ from pydrv._fast.model_state cimport (
 from pydrv._fast.model_tx cimport transmit
 
 
+cdef extern from "<sched.h>" nogil:
+    int sched_yield()
+
+
 cdef enum:
     SMALLEST_RING = 64
     FILE_BLOCK = 1 << 18  # Files are read ahead, and written, about this many bytes at a time.
@@ -50,11 +54,12 @@ cdef void advance(Nic *nic, bint by_driver) noexcept nogil:
     receive(nic)
     if from_cable and by_driver:
         note_starvation(nic)
-    if peer and peer.paused:
+    if peer and peer.paused and waiting(&nic.buffer) < nic.buffer_limit:
         transmit(peer, True)
+        peer.busy |= not peer.paused
         wake(nic)
     nic.busy = waiting(&nic.wire) or waiting(&nic.buffer) or nic.source_left
-    for index in range(nic.tx_count):
+    for index in range(0 if nic.paused else nic.tx_count):  # The receiver ends a pause.
         nic.busy |= nic.active_tx[index].head != nic.active_tx[index].tail
 
 
@@ -99,9 +104,12 @@ cdef class Engine(Ticker):
         cdef Nic *nic = self.nic
         if self.manual or not (
             nic.busy
+            or nic.paused and monotonic() > nic.pause_ends
             or tails_moved(nic.active_tx, nic.tx_count)
             or tails_moved(nic.active_rx, nic.rx_count)
         ):
+            if nic.paused:
+                sched_yield()  # The receiver may be waiting for this very CPU.
             return 0
         if not self.timed:
             return self.work(True)
@@ -315,7 +323,7 @@ cdef class Engine(Ticker):
     cdef void drop_frames(self) noexcept:
         self.enter()
         if self.nic.peer:
-            self.nic.peer.peer = NULL
+            self.nic.peer.peer, self.nic.peer.busy = NULL, True
             self.nic.peer = NULL
         empty(&self.nic.wire)
         empty(&self.nic.buffer)

@@ -341,13 +341,13 @@ cdef bint is_receiver_thread(Nic *nic) noexcept nogil:
     return nic.receiver_thread == pthread_self()
 
 
-cdef bint asks_for_pause(Nic *nic) noexcept nogil:
-    """With a full packet buffer: whether another thread can be expected to empty it."""
-    if is_receiver_thread(nic):
-        return False
+cdef double pause_until(Nic *nic, bint by_receiver) noexcept nogil:
+    """With a full packet buffer: until when another thread can be expected to make room."""
+    if is_receiver_thread(nic) and not by_receiver:
+        return 0
     if not nic.full_since:
         nic.full_since = monotonic()
-    return monotonic() - nic.full_since < nic.patience
+    return nic.full_since + nic.patience
 
 
 cdef void arrive(Nic *nic, const uint8_t *data, uint32_t length, uint32_t damage) noexcept nogil:

@@ -157,6 +157,7 @@ cdef struct Nic:
     Nic *peer
     bint flow_control
     bint paused  # Tx is waiting for room at the peer
+    double pause_ends
     size_t receiver_thread
     double full_since
     double patience  # seconds that a receiver in another thread may be off the CPU

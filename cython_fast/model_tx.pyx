@@ -4,11 +4,11 @@ from libc.stdint cimport UINT64_MAX, int64_t, uint8_t, uint32_t, uint64_t
 from libc.string cimport memcpy
 from posix.time cimport CLOCK_REALTIME, clock_gettime, timespec
 
-from pydrv._fast.cpu cimport store_release
+from pydrv._fast.cpu cimport monotonic, store_release
 from pydrv._fast.model_dma cimport dma_copy, translate
 from pydrv._fast.model_fifo cimport MIN_FRAME, Frame, push
 from pydrv._fast.model_offload cimport count_segments, cut_segment, insert_checksums, insert_tag
-from pydrv._fast.model_rx cimport arrive, asks_for_pause
+from pydrv._fast.model_rx cimport arrive, pause_until
 from pydrv._fast.model_state cimport (
     DESCRIPTOR_DONE, MAX_TSO_PACKET, MAX_WIRE_FRAME, VLAN_TAG, Context, Descriptor, Nic, Queue,
     after, announce, descriptor_at, descriptors_from, distance, sample_tail, slot_after, violate,
@@ -205,7 +205,8 @@ cdef inline uint64_t room_at_peer(Nic *nic, bint by_receiver) noexcept nogil:
         return UINT64_MAX
     if waiting(&nic.peer.buffer) < nic.peer.buffer_limit:
         return nic.peer.buffer_limit - waiting(&nic.peer.buffer)
-    nic.paused = by_receiver or asks_for_pause(nic.peer)
+    nic.pause_ends = pause_until(nic.peer, by_receiver)
+    nic.paused = nic.pause_ends > monotonic()
     return 0 if nic.paused else UINT64_MAX
 
 

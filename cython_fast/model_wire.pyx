@@ -12,6 +12,10 @@ from pydrv._fast.model_state cimport Nic, waiting
 import numpy as np
 
 
+cdef enum:
+    KEPT_CAPACITY = 4 << 20
+
+
 cdef class Packets:
     """Packet i is data[offsets[i] : offsets[i] + lengths[i]], as in a capture's Block."""
 
@@ -38,9 +42,13 @@ cdef class Packets:
 cdef class Wire:
     cdef Engine engine
     cdef Nic *nic
+    cdef Fifo spare  # takes turns with nic.sent, because fresh memory costs page faults
 
     def __cinit__(self, Engine engine not None):
         self.engine, self.nic = engine, engine.nic
+
+    def __dealloc__(self):
+        clear(&self.spare)
 
     @property
     def waiting(self):
@@ -99,7 +107,7 @@ cdef class Wire:
         cdef size_t index
         self.engine.enter()
         cdef Fifo sent = self.nic.sent
-        self.nic.sent = Fifo(NULL, 0, 0, 0, 0)
+        self.nic.sent, self.spare = self.spare, Fifo(NULL, 0, 0, 0, 0)
         release(self.engine.lock)
         cdef uint64_t[::1] offsets
         cdef uint32_t[::1] lengths
@@ -115,4 +123,7 @@ cdef class Wire:
                 pop(&sent)
             return data, *columns
         finally:
-            clear(&sent)
+            if sent.frames or sent.capacity > KEPT_CAPACITY or self.spare.block:
+                clear(&sent)
+            else:
+                self.spare = sent

@@ -80,6 +80,7 @@ class TxFile:
         self._engine, self._wire = engine, Wire(engine)
         self._writer = Writer(path)
         self._process = os.getpid()
+        self._writing = threading.RLock()
         # Ctrl-C interrupts only the main thread, so it cannot lose a block in another's hands.
         self._scribe = ThreadPoolExecutor(1, "pydrv-tx-file")
         self._wire.record(None, with_times=True)
@@ -87,6 +88,9 @@ class TxFile:
         atexit.register(self._write)  # Not close(): a port that is closed at exit may send more.
 
     def _flush(self) -> None:
+        if threading.current_thread() is not threading.main_thread():
+            self._write()
+            return
         try:
             writing = self._scribe.submit(self._write)
         except RuntimeError:  # The interpreter is exiting, and close() will write the rest.
@@ -95,7 +99,8 @@ class TxFile:
 
     def _write(self) -> None:
         if os.getpid() == self._process:
-            self._writer.write(take_sent(self._wire))
+            with self._writing:
+                self._writer.write(take_sent(self._wire))
 
     def close(self) -> None:
         atexit.unregister(self._write)
