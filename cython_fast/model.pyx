@@ -50,6 +50,7 @@ cdef void advance(Nic *nic, bint by_driver) noexcept nogil:
     transmit(nic, False)
     if peer and waiting(&peer.buffer):
         wake(peer)
+        nic.paused &= waiting(&peer.buffer) >= peer.buffer_limit
     cdef bint from_cable = waiting(&nic.buffer) > 0
     receive(nic)
     if from_cable and by_driver:
@@ -243,7 +244,12 @@ cdef class Engine(Ticker):
         self.leave()
 
     def tune_tx(self, uint32_t index, *, uint32_t write_back_batch):
-        self.queue(True, index).write_back_batch = write_back_batch
+        cdef Queue *queue = self.queue(True, index)
+        self.enter()
+        if not queue.write_back_batch:
+            queue.unreported = queue.head
+        queue.write_back_batch = write_back_batch
+        self.leave()
 
     def stop_queue(self, bint tx, uint32_t index, bint at_once):
         cdef Queue *queue = self.queue(tx, index)

@@ -119,6 +119,10 @@ cdef inline bint write_frame(Nic *nic, Queue *queue, Frame *frame,
     return True
 
 
+cdef inline Steering hash_of(Nic *nic, Frame *frame) noexcept nogil:
+    return hash_frame(nic, bytes_of(frame), frame.length)
+
+
 cdef inline bint is_refused(Nic *nic, Frame *frame) noexcept nogil:
     cdef uint32_t limit = nic.settings.frame_limit
     if frame.damage & BAD_CRC and not nic.settings.bad_frame_status:
@@ -134,14 +138,14 @@ cdef inline bint is_refused(Nic *nic, Frame *frame) noexcept nogil:
     return True
 
 
-cdef inline Queue *place(Nic *nic, Frame *frame, Fifo *parked, bint lossy) noexcept nogil:
+cdef inline Queue *place(Nic *nic, Frame *frame, Steering steering, Fifo *parked,
+                         bint lossy) noexcept nogil:
     """Deliver or drop one frame, or else return the queue that it has to wait for.
 
     It may not overtake frames in `parked`.
     """
     if is_refused(nic, frame):
         return NULL
-    cdef Steering steering = hash_frame(nic, bytes_of(frame), frame.length)
     cdef Queue *queue = &nic.rx[queue_for(nic, steering)]
     if parked and parked[queue.index].frames or queue.stopping and not lossy:
         return queue
@@ -171,7 +175,7 @@ cdef inline uint32_t place_run(Nic *nic, Fifo *fifo, size_t *cursor, uint64_t mo
     It stops at the first that is any different, and returns how many it has delivered.
     """
     cdef Queue *queue = nic.listener
-    if nic.listeners != 1 or not takes_frames_as_they_are(nic, queue):
+    if not takes_frames_as_they_are(nic, queue):
         return 0
     cdef uint32_t count, done = 0, length, index = queue.index
     cdef uint32_t limit = min(nic.settings.frame_limit, queue.frame_limit, queue.buffer_size)
@@ -187,7 +191,7 @@ cdef inline uint32_t place_run(Nic *nic, Fifo *fifo, size_t *cursor, uint64_t mo
     while done < count:
         frame, iova = <Frame *>position, addresses[done]
         length = frame.length
-        steering = frame.note if repeated else hash_frame(nic, bytes_of(frame), length)
+        steering = frame.note if repeated else hash_of(nic, frame)
         if (length > limit or frame.damage or queue_for(nic, steering) != index
                 or descriptors[done].address != iova or not covers(buffers, iova, length)):
             break
@@ -225,19 +229,19 @@ cdef void take_in(Nic *nic, Lane *lane, bint lossy) noexcept nogil:
     cdef uint32_t index
     for index in range(MAX_RSS_QUEUES if lane.parked_frames else 0):
         fifo = &lane.parked[index]
-        while fifo.frames and not place(nic, front(fifo), NULL, lossy):
+        while fifo.frames and not place(nic, front(fifo), hash_of(nic, front(fifo)), NULL, lossy):
             lane.parked_frames -= 1
             lane.parked_bytes -= footprint(front(fifo).length)
             pop(fifo)
     while lane.arrivals.frames:
-        if not lane.parked_frames:
+        if nic.listeners == 1 and not lane.parked_frames:
             popped(&lane.arrivals, place_run(
                 nic, &lane.arrivals, &lane.arrivals.head, lane.arrivals.frames, False
             ))
             if not lane.arrivals.frames:
                 return
         frame = front(&lane.arrivals)
-        queue = place(nic, frame, lane.parked, lossy)
+        queue = place(nic, frame, hash_of(nic, frame), lane.parked, lossy)
         if queue:
             # Without DROP_EN, a starved queue blocks the packet buffer for all.
             if nic.listeners < 2 or lossy and not queue.drop_enabled:
@@ -254,7 +258,7 @@ cdef void hash_source(Nic *nic) noexcept nogil:
     cdef Frame *frame
     while cursor < nic.source.tail:
         frame = <Frame *>(nic.source.block + cursor)
-        frame.note = hash_frame(nic, bytes_of(frame), frame.length)
+        frame.note = hash_of(nic, frame)
         cursor += footprint(frame.length)
     nic.source_hashed = True
 
@@ -265,10 +269,12 @@ cdef void take_from_source(Nic *nic) noexcept nogil:
     if burst and not nic.source_hashed:
         hash_source(nic)
     while taken < burst:
-        count = place_run(nic, &nic.source, &nic.source_cursor, burst - taken, True)
+        count = 0
+        if nic.listeners == 1:
+            count = place_run(nic, &nic.source, &nic.source_cursor, burst - taken, True)
         if not count:
             frame = <Frame *>(nic.source.block + nic.source_cursor)
-            if place(nic, frame, NULL, False):
+            if place(nic, frame, frame.note, NULL, False):
                 break
             count = 1
             nic.source_cursor += footprint(frame.length)

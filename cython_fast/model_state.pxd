@@ -169,7 +169,7 @@ cdef struct Nic:
     Queue rx[MAX_QUEUES]
     Queue tx[MAX_QUEUES]
     uint32_t toeplitz[HASH_INPUT][256]
-    uint8_t rx_scratch[1 << 16]
+    uint8_t rx_scratch[(1 << 16) + VLAN_TAG + CRC]  # whatever the frame limit is set to
     uint8_t tx_scratch[MAX_TSO_PACKET]
     uint8_t segment[VLAN_TAG + MAX_WIRE_FRAME]
 

@@ -18,6 +18,7 @@ class Chip:
     max_slots: int
     speeds: tuple[int, ...]  # of the built-in copper PHY; none on a card with an SFP+ cage
     rss_entries: int = 128
+    ports: int = 2
 
 
 GIGABIT = (10, 100, 1000)
@@ -29,8 +30,8 @@ CHIPS = {
         Chip("x540", "ixgbe", 0x1528, 128, 16, 64, 128, 8192, (100, 1000, 10000)),
         Chip("x550", "ixgbe", 0x1563, 128, 64, 64, 128, 32768, (100, 1000, 2500, 5000, 10000), 512),
         Chip("82576", "igb", 0x10C9, 16, 16, 10, 24, 4096, GIGABIT),
-        Chip("82580", "igb", 0x150E, 8, 8, 10, 24, 4096, GIGABIT),
-        Chip("i350", "igb", 0x1521, 8, 8, 10, 32, 4096, GIGABIT),
+        Chip("82580", "igb", 0x150E, 8, 8, 10, 24, 4096, GIGABIT, ports=4),
+        Chip("i350", "igb", 0x1521, 8, 8, 10, 32, 4096, GIGABIT, ports=4),
         Chip("i210", "igb", 0x1533, 4, 4, 5, 16, 4096, GIGABIT),
         Chip("i211", "igb", 0x1539, 2, 2, 5, 16, 4096, GIGABIT),
     )

@@ -30,8 +30,10 @@ def build_mac(
 ) -> Mac:
     """A port with an address of its own."""
     found = find_chip(chip)
-    if port not in range(4 if found.name in ("82580", "i350") else 2):
-        raise UsageError(f"the {found.name} has no port {port!r}: use 0 or 1")
+    if port not in range(found.ports):
+        raise UsageError(f"the {found.name} has no port {port!r}: use 0 to {found.ports - 1}")
+    if found.speeds and module != "passive":
+        raise UsageError(f"the {found.name} has a copper port: only the 82599 takes modules")
     core = Core(found, name, port, strict=strict)
     address = b"\x02\x70\x79" + (next(_serial_numbers) % (1 << 24)).to_bytes(3)
     return Ixgbe(core, address, module) if found.family == "ixgbe" else Igb(core, address)

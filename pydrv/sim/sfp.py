@@ -12,6 +12,7 @@ from pydrv.sim.nvm import SERDES_SEQUENCES
 from pydrv.sim.semaphore import MAC_CSR, Semaphore
 
 ESDP, I2CCTL, AUTOC, AUTOC2, ANLP1, CORECTL = 0x20, 0x28, 0x42A0, 0x42A8, 0x42B0, 0x14F00
+MSCA, MSRWD, MDIO_BUSY = 0x425C, 0x4260, 1 << 30
 MODULE_PRESENT, LASER_OFF, FULL_RATE = 1 << 2, 1 << 3, 1 << 5  # in ESDP
 LASER_DRIVEN, RATE_DRIVEN = 1 << 11, 1 << 13
 CLOCK_IN, CLOCK_OUT, DATA_IN, DATA_OUT = 1, 2, 4, 8
@@ -80,6 +81,9 @@ class Cage(Medium):
         core.hook(I2CCTL, self._read_i2c, self._write_i2c)
         core.hook(AUTOC, lambda _: self.autoc, self._write_autoc)
         core.hook(CORECTL, write=self._write_serdes)
+        # Nothing answers on the MDIO bus, but each command does finish.
+        core.hook(MSCA, read=lambda offset: core[offset] & ~MDIO_BUSY)
+        core.hook(MSRWD, read=lambda offset: core[offset] | 0xFFFF_0000)
         core.watch(AUTOC2, self.review)
 
     def insert(self, module: str) -> None:

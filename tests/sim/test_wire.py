@@ -6,11 +6,13 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from scapy.layers.inet import IP, UDP
 
 import pydrv
 from pydrv import sim
 from pydrv.captures import Block, Writer
 from pydrv.errors import ClosedError, UsageError
+from tests.sim.test_silicon import ETHER
 from tests.test_captures import read_with_dpkt, write_capture
 from tests.traffic import numbered, packets
 
@@ -124,6 +126,14 @@ def test_a_sender_gives_up_on_a_receiver_that_never_comes(cabled):
     assert receiver.port.counters().drops == {"rx_missed": 150}
 
 
+def test_a_port_that_nobody_reads_does_not_hold_its_sender_up(open_port):
+    a, b = open_port(), open_port()
+    sim.cable(a, b)
+    b.device.faults.packet_buffer, b.device.faults.patience = 100, 600
+    send_all(socket_on(a), numbered(250))
+    assert b.counters().drops == {"rx_no_socket": 250}
+
+
 def test_two_threads_on_a_cable_lose_nothing(cabled):
     sender, receiver = cabled()
     receiver.port.device.faults.packet_buffer = 512
@@ -185,6 +195,21 @@ def test_repeat_cycles_through_its_frames_and_the_sink_counts(open_port):
     assert sim.drain(port) == []
     sim.repeat(port, [])
     assert port.device.waiting == 0
+
+
+def test_repeated_frames_are_steered_as_injected_ones_are(open_port):
+    port = open_port(queues=4)
+    sockets = [port.socket(pydrv.Umem(256), queue) for queue in range(4)]
+    assert not any(socket.receive() for socket in sockets)
+    frames = [
+        bytes(ETHER / IP(src=f"10.0.0.{n}", dst="10.0.1.1") / UDP(sport=n) / bytes(18))
+        for n in range(64)
+    ]
+    sim.inject(port, frames)
+    expected = [receive_all(socket) for socket in sockets]
+    assert all(expected)
+    sim.repeat(port, frames, 64)
+    assert [receive_all(socket) for socket in sockets] == expected
 
 
 def test_in_manual_mode_only_a_step_moves_packets(open_port):
