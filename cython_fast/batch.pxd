@@ -2,7 +2,6 @@ cimport cython
 from libc.stdint cimport uint32_t
 
 from pydrv._fast.headers cimport Parse
-from pydrv._fast.parts cimport gather, store
 from pydrv._fast.pump cimport Pump
 from pydrv._fast.ring cimport Desc
 from pydrv._fast.umem cimport Umem

@@ -10,12 +10,13 @@ from cpython.bytes cimport PyBytes_AS_STRING, PyBytes_FromStringAndSize
 from cpython.memoryview cimport PyMemoryView_FromObject, PyMemoryView_GET_BUFFER
 from libc.stdint cimport uint8_t, uint32_t
 from libc.stdlib cimport free, malloc
-from libc.string cimport memchr, memcpy, memmove, memset
+from libc.string cimport memcmp, memcpy, memmove, memset
 
 from pydrv._fast cimport shaping
 from pydrv._fast.arrays cimport as_mask, bytes_of, new_result
 from pydrv._fast.checksums cimport recompute
 from pydrv._fast.columns cimport Column, column_named, has_header, header_offsets
+from pydrv._fast.cpu cimport prefetch_to_write
 from pydrv._fast.headers cimport Parse, parse_rows
 from pydrv._fast.parts cimport frames_for, gather, store
 from pydrv._fast.ring cimport CONTINUED, Desc
@@ -25,6 +26,9 @@ from pydrv.errors import UsageError
 from pydrv.xsk.fields import RSS_HASH
 
 cnp.import_array()
+
+cdef enum:
+    PREFETCH_AHEAD = 8  # A Python loop over the packets will be there soon.
 
 
 @cython.final
@@ -58,18 +62,20 @@ cdef class Batch:
         """Move the rows where the mask is true into a new batch."""
         cdef cnp.ndarray mask = as_mask(where, self.count)
         cdef const uint8_t *wanted = bytes_of(mask)
-        cdef Batch chosen = new_batch(self.umem, self.count, self.hashes != NULL)
         cdef uint32_t row, count = self.count
+        cdef Batch chosen = new_batch(self.umem, 0, False)
+        if is_all(wanted, count, False):
+            return chosen
+        if is_all(wanted, count, True):  # Nothing need move, so the parse stays good.
+            chosen.rows, chosen.hashes, chosen.parse = self.rows, self.hashes, self.parse
+            chosen.count, self.count, self.rows, self.hashes = count, 0, NULL, NULL
+        else:
+            chosen = new_batch(self.umem, count, self.hashes != NULL)
+            self.count = 0
+            for row in range(count):
+                move_row(self, row, chosen if wanted[row] else self)
+        self.parse = None
         chosen.view, chosen.refused_by = self.view, self.refused_by
-        self.count = 0
-        for row in range(count):
-            move_row(self, row, chosen if wanted[row] else self)
-        if not self.count:  # The rows are as they were, so their parse still holds.
-            chosen.parse = self.parse
-            if chosen.parse is not None:
-                chosen.parse.rows = chosen.rows
-        if chosen.count:
-            self.parse = None
         return chosen
 
     @property
@@ -121,6 +127,8 @@ cdef class Batch:
             whole = PyBytes_FromStringAndSize(NULL, packet_length(self.umem, &row))
             gather(self.umem, &row, <uint8_t *>PyBytes_AS_STRING(whole))
             return memoryview(whole)
+        if 0 <= i < <Py_ssize_t>self.count - PREFETCH_AHEAD:
+            prefetch_to_write(self.umem.base + self.rows[i + PREFETCH_AHEAD].addr)
         if self.view is None:
             self.view = memoryview(self.umem.memory)
         # This is self.view[start:end], without making the slice and its two numbers.
@@ -159,7 +167,7 @@ cdef class Batch:
         cdef cnp.ndarray mask = as_mask(where, self.count)
         cdef const uint8_t *wanted = bytes_of(mask)
         cdef uint32_t row, count = self.count
-        if not memchr(wanted, False, count):
+        if is_all(wanted, count, True):
             return 0
         self.count, self.parse = 0, None
         for row in range(count):
@@ -206,6 +214,10 @@ cdef inline void move_row(Batch source, uint32_t row, Batch target) noexcept:
     if source.hashes:
         target.hashes[target.count] = source.hashes[row]
     target.count += 1
+
+
+cdef inline bint is_all(const uint8_t *mask, uint32_t count, bint value) noexcept:
+    return not count or mask[0] == value and not memcmp(mask, mask + 1, count - 1)
 
 
 cdef inline Parse parsed(Batch batch):

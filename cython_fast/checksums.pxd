@@ -22,6 +22,8 @@ cdef enum:
 
 cdef inline uint32_t difference(uint64_t old, uint64_t new) noexcept nogil:
     """old - new, in a form that can be added."""
+    if old | new <= MODULUS:
+        return old + MODULUS - new
     return old % <uint64_t>MODULUS + MODULUS - new % <uint64_t>MODULUS
 
 

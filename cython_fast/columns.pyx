@@ -3,6 +3,7 @@
 cimport cython
 cimport numpy as cnp
 from libc.stdint cimport int32_t, uint8_t, uint16_t, uint32_t, uint64_t
+from libc.string cimport memset
 
 from pydrv._fast.arrays cimport bytes_of, cast, new_result
 from pydrv._fast.checksums cimport (
@@ -24,6 +25,7 @@ ctypedef fused number:
     uint64_t
 
 cdef dict columns = {}
+cdef dict headers = fields.HEADERS
 
 
 cdef Column column_named(name):
@@ -34,7 +36,7 @@ cdef Column column_named(name):
 
 
 cdef header_named(name):
-    return type(name) is str and fields.HEADERS.get(name) or fields.find_header(name)
+    return type(name) is str and headers.get(name) or fields.find_header(name)
 
 
 @cython.final
@@ -60,6 +62,9 @@ cdef class Column:
     cdef read(self, Parse parse):
         cdef cnp.ndarray values = new_result(parse.count, self.dtype, 2 if self.paired else -1)
         cdef uint8_t *first = bytes_of(values)
+        if not parse.present & self.place.header:
+            memset(first, 0, parse.count * cnp.PyArray_STRIDE(values, 0))
+            return values
         if self.place.size == 1:
             gather(parse, self.place, first, 1)
         elif self.place.size == 2:
@@ -73,25 +78,30 @@ cdef class Column:
         return values
 
     cdef convert(self, values):
-        """What was assigned, as an array of integers."""
-        if cnp.PyArray_CheckExact(values) and cnp.PyArray_ISINTEGER(values) and not self.paired:
+        """What was assigned, as an int or an array of integers."""
+        if not self.paired and (
+            type(values) is int or cnp.PyArray_CheckExact(values) and cnp.PyArray_ISINTEGER(values)
+        ):
             return values
         return fields.numbers(self.field, values)
 
     cdef int write(self, Parse parse, values) except -1:
         """Write what convert() returned: all of it, or nothing and raise."""
-        cdef cnp.ndarray array = values
-        cdef bint per_row = cnp.PyArray_NDIM(array) > self.paired
-        if per_row and (cnp.PyArray_NDIM(array) != 1 + self.paired
-                        or cnp.PyArray_DIM(array, 0) != parse.count):
-            raise fields.wrong_shape(self.field.name, values.shape, parse.count)
-        if per_row and not self.paired:
-            check_range(self, parse, array)
-        elif not self.paired and not 0 <= int(values) <= self.place.maximum:
-            raise fields.out_of_range(self.field, values)
-        array = cast(array, self.dtype)
-        cdef uint8_t *first = bytes_of(array)
-        cdef size_t step = per_row * (1 + self.paired)
+        cdef uint64_t single  # Little-endian, so its first bytes are the same number.
+        cdef uint8_t *first = <uint8_t *>&single
+        cdef size_t step = 0
+        if type(values) is int or not cnp.PyArray_NDIM(values):
+            if not 0 <= values <= self.place.maximum:
+                raise fields.out_of_range(self.field, values)
+            single = int(values)
+        else:
+            if cnp.PyArray_NDIM(values) > self.paired:
+                check_rows(self, parse, values)
+                step = 1 + self.paired
+            values = cast(values, self.dtype)
+            first = bytes_of(values)
+        if not parse.present & self.place.header:
+            return 0
         if self.place.sums & SIZES_TRANSPORT_SUM:
             parse.join_all()
         if self.place.size == 1:
@@ -112,9 +122,11 @@ cdef Place second_half(Place place) noexcept:
     return place
 
 
-cdef int check_range(Column column, Parse parse, cnp.ndarray values) except -1:
-    """Rows that lack the header are not written, so their values do not matter."""
+cdef int check_rows(Column column, Parse parse, cnp.ndarray values) except -1:
+    """There must be a value for each row, in range wherever it will be written."""
     cdef size_t row, bits = 8 * cnp.PyArray_ITEMSIZE(values)
+    if cnp.PyArray_NDIM(values) != 1 + column.paired or cnp.PyArray_DIM(values, 0) != parse.count:
+        raise fields.wrong_shape(column.field.name, (<object>values).shape, parse.count)
     if cnp.PyArray_ISUNSIGNED(values) and <uint64_t>-1 >> 64 - bits <= column.place.maximum:
         return 0
     cdef cnp.ndarray wide = cast(values, cnp.NPY_UINT64)  # Negative numbers become huge.
@@ -131,7 +143,7 @@ cdef void gather(Parse parse, Place place, number *values, size_t step) noexcept
     cdef const Layers *end = packet + parse.count
     while packet != end:
         if packet.present & place.header:
-            values[0] = get(locate(packet, &place), size) >> place.shift & place.maximum
+            values[0] = get(locate(packet, place), size) >> place.shift & place.maximum
         else:
             values[0] = 0
         values += step
@@ -144,40 +156,33 @@ cdef void scatter(Parse parse, Place place, const number *values, size_t step) n
     cdef const Layers *end = packet + parse.count
     cdef number old, new, others = ~(place.maximum << place.shift)
     cdef uint8_t *field
+    # A byte at an even offset is the upper half of its word.
+    cdef uint32_t weight = 256 if size == 1 and not place.offset & 1 else 1, taken
     while packet != end:
         if packet.present & place.header:
-            field = locate(packet, &place)
+            field = locate(packet, place)
             old = get(field, size)
             new = old & others | values[0] << place.shift
-            if new == old:
-                pass
-            elif place.sums & (SIZES_IPV4_SUM | SIZES_TRANSPORT_SUM):
+            if place.sums & (SIZES_IPV4_SUM | SIZES_TRANSPORT_SUM):
                 write_length(packet, place, field, new)
-            else:
+            elif new != old:
                 put(field, size, new)
-                patch(packet, &place, size, old, new)
+                taken = difference(old, new) * weight
+                if place.sums & IN_IPV4_SUM:
+                    patch_ipv4(packet, taken)
+                if place.sums & IN_TRANSPORT_SUM or in_pseudo_header(packet, place):
+                    patch_transport(packet, taken)
         values += step
         packet += 1
 
 
-cdef inline uint8_t *locate(const Layers *packet, const Place *place) noexcept nogil:
+cdef inline uint8_t *locate(const Layers *packet, Place place) noexcept nogil:
     return packet.data + packet.at[place.landmark] + place.offset
 
 
-cdef inline void patch(const Layers *packet, const Place *place, int size, uint64_t old,
-                       uint64_t new) noexcept nogil:
-    cdef uint32_t taken = difference(old, new)
-    if size == 1 and not place.offset & 1:
-        taken <<= 8  # The byte is the upper half of its word.
-    if place.sums & IN_IPV4_SUM:
-        patch_ipv4(packet, taken)
-    if place.sums & IN_TRANSPORT_SUM or place.pseudo and in_pseudo_header(packet, place):
-        patch_transport(packet, taken)
-
-
-cdef inline bint in_pseudo_header(const Layers *packet, const Place *place) noexcept nogil:
-    """Whether this address is the one in the transport checksum, and no option stands for it."""
-    return packet.present & PSEUDO_HEADER_USERS and (
+cdef inline bint in_pseudo_header(const Layers *packet, Place place) noexcept nogil:
+    """Whether this is an address in the transport checksum, and no option stands for it."""
+    return place.pseudo and packet.present & PSEUDO_HEADER_USERS and (
         packet.at[place.pseudo] <= packet.at[<int>NETWORK] + place.offset
     )
 
@@ -186,6 +191,8 @@ cdef void write_length(const Layers *packet, Place place, uint8_t *field,
                        uint64_t value) noexcept nogil:
     """A length changes which bytes a checksum covers, so they are added up before and after."""
     cdef bint in_ipv4 = place.sums & IN_IPV4_SUM, in_transport = False
+    if value == get(field, place.size):
+        return
     if place.header == UDP:
         in_transport = get16(field + 2) != 0
     elif place.sums & SIZES_TRANSPORT_SUM:  # UDP has its own length, a fragment only a part.
@@ -205,8 +212,10 @@ cdef has_header(Parse parse, name):
     cdef uint8_t *flags = bytes_of(result)
     cdef const Layers *layers = parse.layers
     cdef size_t row
-    for row in range(parse.count):
-        flags[row] = layers[row].present & header != 0
+    memset(flags, False, parse.count)
+    if parse.present & header:
+        for row in range(parse.count):
+            flags[row] = layers[row].present & header != 0
     cnp.PyArray_ENABLEFLAGS(result, cnp.NPY_ARRAY_WRITEABLE)  # For mask &= ...
     return result
 

@@ -40,6 +40,7 @@ cdef struct Layers:  # One packet, parsed.
 cdef class Parse:
     cdef Layers *layers
     cdef uint32_t count
+    cdef uint32_t present  # The headers that any row has.
     cdef Umem umem
     cdef const Desc *rows
     cdef dict copies  # By row: packets of several frames, put together.

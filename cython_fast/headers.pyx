@@ -8,11 +8,15 @@ cimport cython
 from libc.stdint cimport UINT16_MAX, uint8_t, uint32_t
 from libc.stdlib cimport free, malloc
 
+from pydrv._fast.cpu cimport prefetch_to_write
 from pydrv._fast.parts cimport copy_range, gather
 from pydrv._fast.ring cimport Desc
 from pydrv._fast.umem cimport Umem, packet_length
 from pydrv._fast.wire cimport get16
 
+
+cdef enum:
+    PREFETCH_AHEAD = 48  # Rows between asking for a header, which the NIC has, and needing it.
 
 cdef enum:
     TYPE_IPV4 = 0x0800
@@ -78,16 +82,22 @@ cdef Parse parse_rows(Umem umem, const Desc *rows, uint32_t count):
     cdef Parse result = Parse.__new__(Parse)
     cdef Layers *layers = <Layers *>malloc((count + 1) * sizeof(Layers))
     cdef uint8_t *base = umem.base
-    cdef size_t row
+    cdef size_t row, present = 0
     if not layers:
         raise MemoryError
     result.layers, result.count, result.umem, result.rows = layers, count, umem, rows
+    for row in range(min(count, <uint32_t>PREFETCH_AHEAD)):
+        prefetch_to_write(base + rows[row].addr)
     for row in range(count):
+        if row + PREFETCH_AHEAD < count:
+            prefetch_to_write(base + rows[row + PREFETCH_AHEAD].addr)
         if not parse_plain(&layers[row], base + rows[row].addr, rows[row].len):
             parse(&layers[row], base + rows[row].addr, rows[row].len)
             # The first frame nearly always has all the headers, but a short one might not.
             if rows[row].options and not layers[row].present & (UDP | TCP):
                 result.join(row)
+        present |= layers[row].present
+    result.present = present
     return result
 
 

@@ -27,7 +27,7 @@ OPEN_END = np.iinfo(np.intp).max  # How Numba writes the missing end of a slice,
 
 
 def confined(function: Callable[..., object]) -> Any:
-    return numba.njit(function, _nrt=False, pipeline_class=ConfiningCompiler)
+    return numba.njit(function, _nrt=False, forceinline=True, pipeline_class=ConfiningCompiler)
 
 
 class ConfiningCompiler(CompilerBase):

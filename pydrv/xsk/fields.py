@@ -200,13 +200,13 @@ def _halves(numbers: list[int]) -> NDArray[np.uint64]:
     return np.array([divmod(number, 1 << 64) for number in numbers], np.uint64).reshape(-1, 2)
 
 
-def numbers(field: Field, values: Any) -> NDArray[Any]:
+def numbers(field: Field, values: Any) -> NDArray[Any] | int:
     """Whatever was assigned to a column, as integers: one value, or one for each row."""
     if field.bits < 128:
         if isinstance(values, np.ndarray) and values.dtype.kind in "biu":
             return np.asarray(values, np.uint8 if values.dtype == bool else None)
         if not _is_sequence(values):
-            return np.array(_in_range(field, _number(field, values)), np.uint64)
+            return _number(field, values)
         try:
             return np.array([_number(field, value) for value in values], np.int64)
         except OverflowError:
@@ -226,18 +226,18 @@ def numbers(field: Field, values: Any) -> NDArray[Any]:
 def _is_sequence(values: object) -> bool:
     if isinstance(values, np.ndarray):
         return values.ndim > 0
-    return isinstance(values, Iterable) and not isinstance(values, str | bytes | bytearray)
+    return not isinstance(values, (str, bytes, bytearray)) and isinstance(values, Iterable)
 
 
 def _number(field: Field, value: Any) -> int:
-    if isinstance(value, int | np.integer | np.bool_):
+    if isinstance(value, (int, np.integer, np.bool_)):
         return int(value)
     if not field.is_address:
         raise UsageError(
             f"{field.name} takes whole numbers, not {value!r}: "
             "divide with //, or convert with .astype(int)"
         )
-    if isinstance(value, bytes | bytearray):
+    if isinstance(value, (bytes, bytearray)):
         bits, number = 8 * len(value), int.from_bytes(value)
     else:
         bits, number = _parse_address(str(value))

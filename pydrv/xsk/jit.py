@@ -11,8 +11,7 @@ from typing import Any
 import numba
 import numpy as np
 from numba import types
-from numba.core.imputils import fix_returning_optional
-from numba.extending import intrinsic, overload
+from numba.extending import intrinsic
 from numba.np.arrayobj import populate_array
 
 from pydrv._fast.handler import Handler
@@ -38,10 +37,7 @@ def compile_handler(function: Any, state: tuple[Any, ...], named_state: dict[str
 
     @numba.cfunc(C_SIGNATURE, _nrt=False)
     def entry(data, length, room, context):
-        failed, result = call(data, length)
-        if failed:
-            return FAULT
-        new = new_length(result, np.int64(length))
+        new = call(data, length)
         if new == length or new == 0:
             return new
         # A 1 is most likely a True that Numba merged with the function's other results.
@@ -76,7 +72,7 @@ def _state_in_order(function: Any, state: tuple[Any, ...], named: dict[str, Any]
 
 
 def _caller(compiled, arrays):
-    """Makes `call(data, length)`, which says if the function raised and what it returned.
+    """Makes `call(data, length)`, which gives the new length, or -1 if the function raised.
 
     Numba's own ways out of a cfunc would take the GIL and print each exception. The arrays'
     addresses and shapes become constants, so that most bounds checks cost nothing.
@@ -88,7 +84,6 @@ def _caller(compiled, arrays):
             f"{compiled.fndesc.qualname} returns {returned}: return len(frame) or another whole "
             "number as the new length, True to pass the packet on, or False to drop it"
         )
-    outcome = types.Tuple([types.boolean, types.unliteral(signature.return_type)])
 
     def generate(context, builder, _, arguments):
         def constant(number):
@@ -110,31 +105,21 @@ def _caller(compiled, arrays):
         status, result = context.call_internal_no_propagate(
             builder, compiled.fndesc, signature, values
         )
-        result = fix_returning_optional(context, builder, signature, status, result)
-        return context.make_tuple(builder, outcome, [status.is_error, result])
+        if isinstance(returned, types.Boolean):
+            new = builder.select(result, length, constant(0))
+        elif isinstance(returned, types.Integer):
+            new = context.cast(builder, result, returned, types.intp)
+        else:
+            new = length
+        new = builder.select(status.is_none, length, new)
+        return builder.select(status.is_error, constant(-1), new)
 
-    return intrinsic(lambda _, data, length: (outcome(data, length), generate))
-
-
-def new_length(result, length):
-    """What the function's result means for a packet of this length. Compiled code only."""
-
-
-@overload(new_length)
-def _new_length(result, length):
-    if isinstance(result, types.Optional):
-        kind = result.type
-        return lambda result, length: length if result is None else new_length(kind(result), length)
-    if isinstance(result, types.Boolean):
-        return lambda result, length: length if result else 0
-    if isinstance(result, types.Integer):
-        return lambda result, length: np.int64(result)
-    return lambda result, length: length
+    return intrinsic(lambda _, data, length: (types.intp(data, length), generate))
 
 
 def _explain(function: Any, error: Exception) -> UsageError:
     """Numba's report runs to pages, of which the innermost finding and the line are needed."""
-    report = re.sub(r"\x1b\[[0-9;]*m", "", str(error))  # Its colours.
+    report = re.sub(r"\x1b\[[0-9;]*m", "", str(error) or repr(error))  # Its colours.
     report = re.sub(r"Failed in nopython.*\s*", "", report)
     report = re.sub(r" found for signature:\s*>>>", ":", report)
     cause = [report.partition("\n")[0], *re.findall(r"TypingError: (.*)", report)][-1]

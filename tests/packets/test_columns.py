@@ -10,7 +10,8 @@ from scapy.layers.inet6 import IPv6
 from scapy.layers.l2 import ARP, Ether
 
 import pydrv
-from pydrv.xsk.fields import FIELDS, address
+from pydrv import address
+from pydrv.xsk.fields import FIELDS
 from tests.packets.frames import (
     ETHER,
     NAMES,
