@@ -1,0 +1,69 @@
+"""Makes frames for the examples' demonstrations, and puts frames into words."""
+
+from ipaddress import IPv4Address
+
+import pydrv
+
+BROADCAST = "ff:ff:ff:ff:ff:ff"
+IPV4 = "0800 4500 002e 0000 0000 4000 0000"  # The type, then 46 bytes with a TTL of 64.
+ARP = "0806 0001 0800 0604"
+
+umem = pydrv.Umem(frames=4, hugepages=False)
+
+
+def mac_of(ip):
+    """The made-up hosts have their IP address in their MAC address."""
+    return 0x0200 << 32 | pydrv.address(ip)
+
+
+def _frame(template, fields):
+    batch = umem.batch([(bytes(12) + bytes.fromhex(template)).ljust(60, b"\0")])
+    for name, value in fields.items():
+        batch[name] = value
+    batch.update_checksums()
+    return bytes(batch.packet(0))
+
+
+def _ipv4(source, destination, protocol, fields):
+    addresses = {"eth.src": mac_of(source), "ipv4.src": source, "ipv4.dst": destination}
+    return _frame(IPV4, addresses | {"ipv4.protocol": protocol} | fields)
+
+
+def ping(source, destination, fields=None):
+    return _ipv4(source, destination, 1, {"icmp.type": 8, "icmp.id": 1} | (fields or {}))
+
+
+def udp(source, sport, destination, dport, fields=None):
+    header = {"udp.sport": sport, "udp.dport": dport, "udp.length": 26, "udp.checksum": 1}
+    return _ipv4(source, destination, 17, header | (fields or {}))
+
+
+def tcp(source, sport, destination, dport, flags):
+    header = {"tcp.sport": sport, "tcp.dport": dport, "tcp.offset": 5, "tcp.flags": flags}
+    return _ipv4(source, destination, 6, header)
+
+
+def arp(source, target, reply=False):
+    link = {"eth.src": mac_of(source), "eth.dst": 0 if reply else BROADCAST}
+    sender = {"arp.sha": mac_of(source), "arp.spa": source}
+    return _frame(ARP, link | sender | {"arp.op": 2 if reply else 1, "arp.tpa": target})
+
+
+def describe(frame):
+    batch = umem.batch([frame])
+
+    def ip(name):
+        return IPv4Address(int(batch[name][0]))
+
+    link = f"{frame[10:12].hex(':')} > {frame[4:6].hex(':')}"  # The ends of the MAC addresses.
+    if batch["arp.op"][0] == 1:
+        return f"{link}  ARP who has {ip('arp.tpa')}?"
+    if batch["arp.op"][0] == 2:
+        return f"{link}  ARP {ip('arp.spa')} is at {frame[22:28].hex(':')}"
+    source, destination, ttl = ip("ipv4.src"), ip("ipv4.dst"), batch["ipv4.ttl"][0]
+    if batch.has("icmp")[0]:
+        kind = "ping" if batch["icmp.type"][0] else "pong"
+        return f"{link}  {kind} {source} > {destination}, id {batch['icmp.id'][0]}, TTL {ttl}"
+    kind = "TCP" if batch.has("tcp")[0] else "UDP"
+    ends = f"{source}:{batch['l4.sport'][0]} > {destination}:{batch['l4.dport'][0]}"
+    return f"{link}  {kind} {ends}, TTL {ttl}"
