@@ -9,6 +9,7 @@ from pydrv._fast.umem cimport Umem
 cdef struct Drops:  # Packets lost at batch level, by cause.
     uint64_t filtered
     uint64_t tx_ring_full
+    uint64_t tx_too_long
     uint64_t handler_dropped
     uint64_t handler_fault
     uint64_t unread_at_close

@@ -15,7 +15,9 @@ from pydrv._fast.ring cimport (
     CONTINUED, MAX_PARTS, Desc, before_wrap, consume_up_to, consumed, copy_in, copy_out, desc_at,
     produce_up_to, produced, slot_of, unused, used
 )
-from pydrv._fast.umem cimport BATCHES, Umem, flatten, frame_start, next_part, part_after
+from pydrv._fast.umem cimport (
+    BATCHES, Umem, flatten, frame_start, free_packet, next_part, part_after
+)
 
 import time
 
@@ -123,6 +125,12 @@ cdef class Pump:
             index += given
         while given < n and count_parts(self.umem, &rows[given]) <= end - index:
             part = &rows[given]
+            # A kernel driver that expects no chains would send each part as a packet.
+            if part.options and self.lent and not self.multi_buffer:
+                free_packet(self.umem, part)
+                self.drops.tx_too_long += 1
+                self.sent -= 1
+                part = NULL
             while part:
                 desc_at(self.tx, index)[0] = part[0]
                 note(self, part.addr, FOR_TX)

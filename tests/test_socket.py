@@ -153,3 +153,18 @@ def test_a_frame_that_a_driver_delivers_twice_is_received_once():
         assert socket.receive().lengths.tolist() == [60, 61]
         assert socket.totals().drops == {"rx_duplicate": 1}
     assert umem.audit()["free"] == 4
+
+
+class Unplugged(Driver):
+    def can_transmit(self):
+        return False
+
+
+def test_a_chain_is_kept_from_a_kernel_driver_that_expects_none():
+    umem = pydrv.Umem(8)
+    driver = Unplugged(umem, allocate_rings((8,) * 4))
+    with pydrv.Socket(driver, SimpleNamespace(multi_buffer=False, name="a port"), 0) as socket:
+        socket.send(umem.batch([bytes(60), bytes(9000), bytes(61)]))
+        assert socket.rings.tx.contents()["len"].tolist() == [60, 61]
+        assert socket.totals() == pydrv.Totals(received=0, sent=2, drops={"tx_too_long": 1})
+    assert umem.audit()["free"] == 8
