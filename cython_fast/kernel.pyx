@@ -51,6 +51,10 @@ cdef class KernelDriver(Driver):
         self.gate = <Gate *>gates.base + queue
         self.reserve = reserve
 
+    def keep_rx_ring_from_filling(self):
+        """At batch level, have no more frames out than the Rx ring can take."""
+        self.rx_depth = min(self.rx_depth, self.rx.size)
+
     cdef int receive_pass(self, uint32_t budget) except -1 nogil:
         if self.gate and self.umem.level == BATCHES:
             move_gate(self)

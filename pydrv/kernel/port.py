@@ -1,5 +1,6 @@
 """A port that the kernel's own driver drives."""
 
+import atexit
 import errno
 import mmap
 import os
@@ -20,7 +21,7 @@ from pydrv.kernel.interface import OWN_NAMESPACE, Interface
 from pydrv.kernel.preparation import prepare
 from pydrv.kernel.program import Program
 from pydrv.kernel.queue import Binding, KernelQueue
-from pydrv.kernel.system import hold
+from pydrv.kernel.system import hold, keep
 from pydrv.xsk.port import STANDARD_MTU, Port, RingSizes
 from pydrv.xsk.reports import Counters, Link
 from pydrv.xsk.waiting import Deadline
@@ -35,7 +36,9 @@ MIN_MTU, MAX_MTU = 68, 16384
 
 # Habits of drivers in zero-copy mode.
 ROUND_BUFFERS_DOWN_TO_KIB = ("igb", "ixgbe")
-RETRY_WHEN_RX_RING_IS_FULL = ("ixgbe",)  # with need_wakeup; each try counts as rx_ring_full
+# With need_wakeup, ixgbe keeps a packet that meets a full Rx ring, and each try counts as
+# rx_ring_full. But xsk_rcv_zc has freed its frame by then, so that frame gets used twice.
+RETRY_WHEN_RX_RING_IS_FULL = ("ixgbe",)
 # When the fill ring runs dry, igb_alloc_rx_buffers_zc can leave an old length in the next
 # descriptor. If the NIC's ring then drains too, the driver delivers old frames a second time.
 MUST_NOT_RUN_DRY = ("igb",)
@@ -93,7 +96,8 @@ class KernelPort(Port):
                 raise self._explain(error) from error
             if link_timeout:  # Attaching a program resets most NICs.
                 self.wait_for_link(link_timeout)
-            self._release = weakref.finalize(self, resources.pop_all().close)
+            self._resources = keep(resources)
+        _ports.add(self)
 
     def _take_over(self, resources: ExitStack, name: str) -> None:
         namespace = hold(resources, os.open(OWN_NAMESPACE, os.O_RDONLY))
@@ -203,10 +207,13 @@ class KernelPort(Port):
 
     def _counts(self, driver: KernelQueue) -> Counter[str]:
         counts = driver.counts()
-        retries = self._driver in RETRY_WHEN_RX_RING_IS_FULL
-        if retries and driver.zero_copy and self._flags & xsk.XDP_USE_NEED_WAKEUP:
+        if self._retries(driver):
             counts["rx_postponed"] = counts.pop("rx_ring_full")
         return counts
+
+    def _retries(self, driver: KernelQueue) -> bool:
+        need_wakeup = bool(self._flags & xsk.XDP_USE_NEED_WAKEUP)
+        return self._driver in RETRY_WHEN_RX_RING_IS_FULL and driver.zero_copy and need_wakeup
 
     def _open_queue(self, umem: Umem, queue: int, sizes: RingSizes) -> KernelQueue:
         flags = self._flags | self._mode_for(umem, sizes)
@@ -217,6 +224,8 @@ class KernelPort(Port):
             driver = KernelQueue(umem, sizes, binding)
         except OSError as error:
             raise self._explain(error, umem) from error
+        if self._retries(driver):
+            driver.keep_rx_ring_from_filling()
         if self._program.gates and driver.zero_copy and sizes.rx:
             reserve = self._interface.rx_descriptors + max(self._busy_poll, NAPI_BUDGET)
             driver.keep_stocked(self._program.gates, queue, reserve)
@@ -268,4 +277,18 @@ class KernelPort(Port):
                 with suppress(OSError):  # In a forked child, the maps are out of reach.
                     self._final = self.counters()
             finally:
-                self._release()
+                self._resources.close()
+
+    def __del__(self) -> None:
+        if hasattr(self, "_resources"):  # It was opened.
+            self.close()
+
+
+_ports: "weakref.WeakSet[KernelPort]" = weakref.WeakSet()
+
+
+@atexit.register
+def _close_all() -> None:
+    with ExitStack() as steps:
+        for port in _ports:
+            steps.callback(port.close)

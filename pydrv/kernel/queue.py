@@ -11,6 +11,7 @@ from pydrv.errors import ClosedError, DeviceError
 from pydrv.kernel import xsk
 from pydrv.kernel.interface import Interface
 from pydrv.kernel.program import Program
+from pydrv.kernel.system import keep
 from pydrv.xsk.port import RingSizes
 from pydrv.xsk.reports import Statistics
 
@@ -56,8 +57,7 @@ class KernelQueue(KernelDriver):
             )
             if sizes.rx:
                 binding.program.steer(binding.queue, socket.fd)
-            self._release = weakref.finalize(self, resources.pop_all().close)
-            self._release.atexit = False  # A thread may still be using the rings then.
+            self._resources = keep(resources)
         self._open.add(self)
 
     def statistics(self) -> Statistics:
@@ -103,7 +103,7 @@ class KernelQueue(KernelDriver):
             binding.program.stop_steering(binding.queue)
             self._final = self._xsk.statistics()
         finally:
-            self._release()
+            self._resources.close()
         if self.zero_copy:
             # The NIC keeps the frames until the kernel's worker has stopped the queue, and the
             # only sign of that is that the queue can be bound again.

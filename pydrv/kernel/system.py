@@ -6,6 +6,7 @@ from contextlib import ExitStack
 
 libc = ctypes.CDLL(None, use_errno=True)
 _held: set[int] = set()
+_kept: set[ExitStack] = set()
 
 
 def checked(result: int) -> int:
@@ -21,6 +22,15 @@ def hold(resources: ExitStack, fd: int) -> int:
     resources.callback(os.close, fd)
     withhold_from_children(resources, fd)
     return fd
+
+
+def keep(resources: ExitStack) -> ExitStack:
+    """Take over `resources`, out of the garbage collector's reach: it would close them in any
+    order, and before their owner's __del__ could."""
+    kept = resources.pop_all()
+    _kept.add(kept)
+    kept.callback(_kept.discard, kept)
+    return kept
 
 
 def withhold_from_children(resources: ExitStack, fd: int) -> None:

@@ -48,7 +48,10 @@ class RingMachine(End):
         self.random, self.outgoing, self.incoming = random, outgoing, incoming
         size, unaligned = random.choice([2048, cable.starvable_frame_size]), random.random() < 0.3
         umem = pydrv.Umem(512, size, random.choice([0, 128]), unaligned=unaligned)
-        super().__init__(cable, port, umem, **ring_sizes(random))
+        sizes = ring_sizes(random)
+        if cable.kernel_driver == "ixgbe":  # It doubles a frame when the Rx ring overflows.
+            sizes["rx"] = 64
+        super().__init__(cable, port, umem, **sizes)
         umem.data[:] = GUARD
         self.frames = [(2 * row + 1) * size + 2 * row * unaligned for row in range(48)]
         self.owned, self.lent = set(self.frames), set()
@@ -113,7 +116,7 @@ class RingMachine(End):
 
         def entries():
             self.invalid += 1
-            if self.cable.completes_invalid_entries:
+            if self.cable.completes_invalid_entries(self.socket):
                 self.sending.append(entry[0])
             return [entry]
 

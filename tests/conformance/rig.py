@@ -41,7 +41,8 @@ class Cable:
                 self.ports = open_together(self.names, mtu=mtu, link_timeout=PATIENCE)
         self.near, self.far = self.ports
         self.kernel = self.names[0].startswith("xdp:")
-        self.completes_invalid_entries = not self.kernel or self._probe_invalid_entry()
+        self._loses_invalid_entries = self.kernel and not self._probe_invalid_entry()
+        self._probed_zero_copy = self.near.zero_copy
 
     def _probe_invalid_entry(self):
         """Kernels and their drivers disagree on whether one comes back."""
@@ -50,6 +51,9 @@ class Cable:
             sender.post([(0, 0, 0), sender.place(packet(0))])
             receiver.receive(1)
             return sender.completions(1)[0] == 0
+
+    def completes_invalid_entries(self, socket):
+        return not self._loses_invalid_entries or socket.port.zero_copy != self._probed_zero_copy
 
     @property
     def kernel_driver(self):

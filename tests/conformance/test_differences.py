@@ -39,8 +39,9 @@ def test_every_tx_entry_completes_unchanged(cable):
     receiver, sender = cable.receiver(), cable.sender()
     sender.post([(8192, 0, 0), sender.place(packet(0), 4097)])
     assert receiver.receive(1) == [packet(0)]
-    *invalid, odd = sender.completions(1 + cable.completes_invalid_entries)
-    assert invalid == [8192] * cable.completes_invalid_entries
+    comes_back = cable.completes_invalid_entries(sender.socket)
+    *invalid, odd = sender.completions(1 + comes_back)
+    assert invalid == [8192] * comes_back
     assert odd in ((4096, 4097) if cable.kernel and not cable.near.zero_copy else (4097,))
 
 

@@ -13,7 +13,8 @@ def check_refusals(cable, sender, receiver, good, bad):
     sender.post(entries)
     assert receiver.receive(len(good)) == sender.join(good)
     # What kernels do with invalid entries and with odd addresses is in test_differences.py.
-    expected = [addr | 1 for addr, _, _ in (entries if cable.completes_invalid_entries else good)]
+    returned = entries if cable.completes_invalid_entries(sender.socket) else good
+    expected = [addr | 1 for addr, _, _ in returned]
     completed = [addr | 1 for addr in sender.completions(len(expected))]
     assert cable.in_order(completed) == cable.in_order(expected)
     assert sender.socket.statistics().tx_invalid_descs == len(bad)

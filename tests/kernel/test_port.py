@@ -1,6 +1,7 @@
 """Opening and closing `xdp:` ports, on veth pairs."""
 
 import asyncio
+import gc
 import os
 import subprocess
 import sys
@@ -112,6 +113,16 @@ def test_a_kill_puts_everything_back(namespace):
     # interface's own settings.
     with pydrv.open("xdp:near", queues=4) as port:
         port.socket(pydrv.Umem(64), 1)
+    assert namespace.run(SETTINGS) == before
+
+
+def test_a_port_that_is_dropped_or_left_open_at_exit_is_closed(namespace):
+    before = namespace.run(SETTINGS)
+    pydrv.open("xdp:near", queues=2).socket(pydrv.Umem(64), 1)
+    gc.collect()
+    assert namespace.run(SETTINGS) == before
+    with python("kept = pydrv.open('xdp:near', queues=2).socket(pydrv.Umem(64), 1)") as process:
+        assert process.wait() == 0
     assert namespace.run(SETTINGS) == before
 
 
