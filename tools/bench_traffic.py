@@ -5,6 +5,7 @@
 Files go to /dev/shm, which needs a little over 1 GB free.
 """
 
+import gc
 import math
 import resource
 import statistics
@@ -26,7 +27,7 @@ from pydrv.captures import Block, Writer
 from pydrv.units import CRC, parse_rate
 
 REPEATS = 3
-SECONDS = 0.5
+SECONDS = 1.0
 
 
 def write_file(path: Path, length: int, packets: int, blocks: int = 1) -> Path:
@@ -97,6 +98,7 @@ def main(names: list[str]) -> None:
         measure, unit = BENCHMARKS[name]
         with tempfile.TemporaryDirectory(dir="/dev/shm") as folder:
             runs = sorted(measure(Path(folder)) for _ in range(REPEATS))
+        gc.collect()  # The closed ports should not count towards the next peak.
         memory = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // 1024
         spread = f"({runs[0]:.2f} to {runs[-1]:.2f})"
         print(f"{name:<14} {statistics.median(runs):7.2f} {unit:<7} {spread:<20} {memory} MiB")
