@@ -117,6 +117,7 @@ class Ixgbe(Nic):
         regs.RDRXCTL.update(CRCSTRIP=1, RSCFRSTSIZE=0, RSCACKC=1, FCOE_WRFIX=1)
         regs.MAXFRS.update(MFS=self.frame_limit + CRC)
         regs.RFCTL.update(RSC_DIS=1, NFSW_DIS=1, NFSR_DIS=1)  # Never merge or look into frames.
+        regs.PSRTYPE.write(L2=1, IPV4=1, IPV6=1, TCP=1, UDP=1)  # (ixgbe_setup_psrtype)
 
         regs.FCTRL.write(BAM=1, MPE=1, UPE=promiscuous)  # Broadcast, multicast, others' unicast.
         regs.VLNCTRL.update(VFE=0)

@@ -50,6 +50,8 @@ class IxgbeRegisters(Registers):
     FCTRL = Single(0x05080, "Which frames to accept", SBP=1, MPE=8, UPE=9, BAM=10)
     VLNCTRL = Single(0x05088, "VLAN filtering", VFE=30)
     RFCTL = Single(0x05008, "Which headers to parse", RSC_DIS=5, NFSW_DIS=6, NFSR_DIS=7)
+    PSRTYPE = Single(0x05480, "Which headers the NIC may tell from the payload",
+                     TCP=4, UDP=5, IPV4=8, IPV6=9, L2=12)
     RAL = Array(0x05400, 8, 16, "A MAC address to accept, first four bytes").continued(0x0A280, 112)
     RAH = Array(0x05404, 8, 16, "Its last two bytes", ADDRESS=(15, 0),
                 AV=31).continued(0x0A284, 112)

@@ -1,5 +1,11 @@
 """pydrv's drivers over real VFIO: on QEMU's igb, and on the software 82599."""
 
+import re
+
+import pydrv
+from pydrv.nic import observe
+from tests.lab.harness import CHECKOUT
+
 
 def in_guest(lab, *scenarios):
     """Starting Python is slow there, so one process runs several of driver_scenarios.py."""
@@ -20,3 +26,27 @@ def test_twenty_kills_under_traffic_leave_the_ports_usable(lab):
 
 def test_two_hundred_rounds_under_link_flaps_leak_nothing(ixgbe):
     in_guest(ixgbe, "rounds_under_link_flaps")
+
+
+def test_each_register_that_only_linux_writes_is_in_the_manual(boot_lab, tmp_path):
+    lab = boot_lab(nic="82599", trace=tmp_path / "linux.trace")
+    lab.run("ip link set eth0 up")
+    lab.wait_for_link("eth0")
+    lines = [line.split() for line in (tmp_path / "linux.trace").read_text().split("\n")[:-1]]
+    linux = {int(offset, 16) for _, port, kind, offset, _ in lines if (port, kind) == ("0", "w")}
+
+    accesses = []
+    observe.observers.append(accesses.append)
+    try:
+        with pydrv.open("sim:82599", queues=16) as port:
+            for queue in range(16):
+                port.socket(pydrv.Umem(64), queue).driver.prepare_to_sleep()
+    finally:
+        observe.observers.remove(accesses.append)
+    ours = {access.register.offset for access in accesses if access.kind == "write"}
+
+    table = (CHECKOUT / "docs/hardware.md").read_text().split("## What Linux writes")[1]
+    for first, last in re.findall(r"(0x\w+)(?:-(0x\w+))?", table):
+        linux -= set(range(int(first, 16), int(last or first, 16) + 1)) - ours
+    assert len(linux & ours) > 500
+    assert [hex(offset) for offset in sorted(linux - ours)] == []
