@@ -112,7 +112,7 @@ class Bench:
         self.cleanup.enter_context(port.nic.phy.loopback())
         self.umem = Umem(frames=8192, frame_size=2048, node=port.numa_node)
         self.sockets = [port.socket(self.umem, queue, fill=BURST) for queue in range(port.queues)]
-        while poll(self.sockets, 0.05):  # what the cable brought before the loop was closed
+        if poll(self.sockets, 0.05):  # what the cable brought before the loop was closed
             self._receive()
         self.before = port.counters()
         for burst in range(max(BURSTS, port.queues)):
@@ -171,8 +171,9 @@ class Bench:
     def _expect(self, frames: list[bytes]) -> None:
         received: list[bytes] = []
         deadline = time.monotonic() + PATIENCE
-        while len(received) < len(frames) and time.monotonic() < deadline:
-            poll(self.sockets, 0.1)
+        while len(received) < len(frames):
+            if not poll(self.sockets, max(deadline - time.monotonic(), 0)):
+                break
             received += self._receive()
         if sorted(received) != sorted(frames):
             intact = len(set(received) & set(frames))

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 PERIOD = 1.0  # The byte counters of an 82599 overflow after 55 s.
 STALL_SECONDS = 2.0  # on the device's clock
 MAX_FRUITLESS_RESETS = 3
+JOIN_TIMEOUT = 5.0  # A signal handler may close a port while its own thread holds the lock.
 
 log = logging.getLogger("pydrv")
 
@@ -52,7 +53,7 @@ class Watchdog:
         """End the thread. check() can still be called."""
         self._stopping.set()
         if self._thread.is_alive() and self._thread is not threading.current_thread():
-            self._thread.join()
+            self._thread.join(JOIN_TIMEOUT)
 
     def _run(self) -> None:
         while not self._stopping.wait(PERIOD) and (port := self._port()):

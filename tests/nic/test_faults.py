@@ -190,10 +190,22 @@ def test_a_queue_that_will_not_stop_is_reset_before_its_memory_goes(drive, famil
 
 def test_dma_that_will_not_stop_is_flushed_and_reset(drive, chip, accesses):
     port = drive(chip, faults={"master_stuck": True})
-    flushed = any(access.steps[-1].name == "flush_stuck_dma" for access in accesses)
+    flushed = any(step.name == "flush_stuck_dma" for access in accesses for step in access.steps)
     expected = (2, True) if port.chip.family == "ixgbe" else (1, False)
     assert (port.device.core.resets, flushed) == expected
     assert round_trip(port.socket(pydrv.Umem(64)))
+
+
+def test_a_firmware_error_is_a_warning_and_recovery_mode_an_error(caplog):
+    def open_with(fwsm):
+        device = SoftwareNic("x550")
+        device.core.hook(0x10148, lambda _: fwsm)
+        ports.drive(device).close()
+
+    open_with(5 << 19)
+    assert "firmware reports error 0x5" in caplog.text
+    with pytest.raises(pydrv.DeviceError, match="recovery mode"):
+        open_with(1 << 5)
 
 
 def resources():
@@ -207,7 +219,8 @@ def test_a_failure_at_each_step_of_bring_up_leaves_nothing_behind(chip, accesses
     port = ports.drive(SoftwareNic(chip))
     port.socket(pydrv.Umem(64))
     first_access = {}
-    for number, access in enumerate(access for access in accesses if access.kind != "sleep"):
+    made = [a for a in accesses if a.regs is port.regs and a.kind != "sleep" and not a.watchdog]
+    for number, access in enumerate(made):
         first_access.setdefault(access.steps, number)
     port.close()
     descriptors, threads, _ = resources()

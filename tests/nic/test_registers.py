@@ -51,12 +51,13 @@ def test_registers_refuse_access_after_close(drive):
 
 def test_an_observer_sees_every_access_and_its_step(drive, family, accesses):
     port = drive(family)
+    accesses = [access for access in accesses if access.regs is port.regs]
     made = [access for access in accesses if access.kind != "sleep"]
     assert len(made) == port.device.mac.accesses
     assert {access.kind for access in accesses} == {"read", "write", "poll", "sleep"}
     stop = next(a for a in made if a.kind == "write" and a.register.name == "CTRL")
     assert [step.name for step in stop.steps] == ["reset", "stop"]
-    assert all(access.steps and not access.watchdog for access in accesses)
+    assert all(access.watchdog == (access.steps[0].name == "check") for access in accesses)
 
 
 def test_the_watchdogs_accesses_are_told_apart(monkeypatch):

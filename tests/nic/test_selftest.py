@@ -19,7 +19,9 @@ def run(*arguments):
 def test_it_passes_with_no_cable(chip, monkeypatch):
     class Unplugged(pydrv.sim.SoftwareNic):
         def __init__(self, *arguments, **options):
-            super().__init__(*arguments, module="empty", **options)
+            super().__init__(*arguments, **options)
+            if chip == "82599":
+                self.insert_module("empty")
             self.faults.unplugged = True
 
     monkeypatch.setattr(pydrv.sim, "SoftwareNic", Unplugged)
