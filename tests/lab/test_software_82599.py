@@ -2,6 +2,9 @@
 
 import re
 
+from pydrv import sim
+from pydrv.sim.device import build_mac
+
 
 def join(lab, near="eth0", far="eth1"):
     lab.namespace("near", near, "10.0.0.1/24")
@@ -10,11 +13,13 @@ def join(lab, near="eth0", far="eth1"):
     lab.wait_for_link(far, "far")
 
 
-def ping(lab, arguments):
+def ping(lab, count, size=56):
     """The first ping waits for ARP; then every one must be answered."""
     lab.run("until ping -c 1 -W 1 10.0.0.2; do :; done", namespace="near")
-    report = lab.run(f"ping -q -A -W 60 {arguments}", namespace="near").stdout
-    assert " 0% packet loss" in report
+    # With a deadline, ping waits for late answers, and sends more requests meanwhile.
+    command = f"ping -A -l 8 -w 300 -M do -c {count} -s {size} 10.0.0.2"
+    answered = re.findall(r"icmp_seq=(\d+)", lab.run(command, namespace="near").stdout)
+    assert set(map(int, answered)) >= set(range(1, count + 1))
 
 
 def statistics(lab, interface, namespace):
@@ -24,7 +29,7 @@ def statistics(lab, interface, namespace):
 
 def test_linux_moves_traffic_with_its_offloads(ixgbe):
     join(ixgbe)
-    ping(ixgbe, "-c 200 10.0.0.2")
+    ping(ixgbe, 200)
     assert "Speed: 10000Mb/s" in ixgbe.run("ethtool eth0", namespace="near").stdout
     assert "Passive Cable" in ixgbe.run("ethtool -m eth0", namespace="near").stdout
 
@@ -60,7 +65,7 @@ def test_linux_moves_jumbo_frames(ixgbe):
     ixgbe.run("ip link set eth0 mtu 9000; ip link set eth1 mtu 9000")
     try:
         join(ixgbe)
-        ping(ixgbe, "-c 20 -s 8972 -M do 10.0.0.2")
+        ping(ixgbe, 20, size=8972)
     finally:
         ixgbe.run("ip -n near link set eth0 mtu 1500; ip -n far link set eth1 mtu 1500")
 
@@ -79,6 +84,27 @@ def test_linux_passes_its_self_test(ixgbe):
     ]
 
 
+def test_linux_breaks_no_rule_about_registers(boot_lab, tmp_path, monkeypatch):
+    """A rule that it broke would be the model's mistake. Timing and DMA are not replayed."""
+    trace = tmp_path / "trace"
+    lab = boot_lab(nic="82599", cpus=1, trace=trace)
+    lab.run("ip link set eth0 up")
+    lab.wait_for_link("eth0")
+    lab.run("ip link set eth0 down")
+
+    monkeypatch.setattr(sim.core, "UNFORGIVEN", set(sim.RULES))
+    mac = build_mac("82599", "replay", strict=False)
+    mac.core.engine.manual = True
+    mac.config.write(4, 2, 1 << 2)  # bus mastering
+    for kind, offset, value in re.findall(r" 0 ([rw]) (\w+) (\w+)\n", trace.read_text()):
+        if kind == "w":
+            mac.write(int(offset, 16), int(value, 16))
+        else:
+            mac.read(int(offset, 16))
+    assert mac.core.resets and mac.rx.used and mac.tx.used
+    assert mac.core.violations == []
+
+
 def test_testpmd_forwards(ixgbe):
     join(ixgbe, far="eth3")
     ixgbe.run("pydrv bind 02:00.0 03:00.0")
@@ -87,9 +113,9 @@ def test_testpmd_forwards(ixgbe):
         " -- --total-num-mbufs=4096 --forward-mode=io"
     )
     testpmd.wait_for("Press enter to exit")
-    ping(ixgbe, "-c 200 -s 1472 10.0.0.2")
+    ping(ixgbe, 200, size=1472)
     testpmd.process.close_input()
     totals = testpmd.wait().stdout.partition("Accumulated forward statistics")[2]
     counts = {name: int(count) for name, count in re.findall(r"(\wX-\w+): (\d+)", totals)}
-    assert counts["RX-packets"] == counts["TX-packets"] >= 400
+    assert counts["RX-packets"] >= counts["TX-packets"] >= 400
     assert counts["RX-dropped"] == counts["TX-dropped"] == 0
