@@ -2,6 +2,7 @@
 
 import argparse
 import importlib
+import os
 import struct
 import sys
 import traceback
@@ -40,7 +41,8 @@ def run(lesson, ports=0):
 
 def unwritten(error):
     place = traceback.extract_tb(error.__traceback__)[-1]
-    return f"{place.name}() is not written yet: see {place.filename}, line {place.lineno}"
+    path = os.path.relpath(place.filename)
+    return f"{place.name}() is not written yet: see {path}, line {place.lineno}"
 
 
 def open_82599(address=None):
