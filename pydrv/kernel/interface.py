@@ -103,7 +103,7 @@ class Interface:
     @property
     def rx_descriptors(self) -> int:
         """The size of the NIC's own Rx rings."""
-        return self._ethtool(lambda tool: tool.get_rings().rx_pending) or 0
+        return self._ethtool(lambda tool: tool.get_rings().rx) or 0
 
     def find_peer(self, resources: ExitStack) -> "Interface | None":
         """The other end of a veth pair, unless its namespace is out of this process's reach."""

@@ -154,6 +154,7 @@ class KernelPort(Port):
                 "to copy, or use a NIC whose driver has one (igb from Linux 6.14, ixgbe)"
             )
         gated = self.zero_copy and self._driver in MUST_NOT_RUN_DRY
+        self._reserve = self._interface.rx_descriptors + max(self._busy_poll, NAPI_BUDGET)
         self._program = Program(resources, len(self._all_queues), self.frame_limit, gated)
         self._nic_drops_before = counters.nic_drops(self._interface)
         self._generic = bool(generic)
@@ -227,8 +228,7 @@ class KernelPort(Port):
         if self._retries(driver):
             driver.keep_rx_ring_from_filling()
         if self._program.gates and driver.zero_copy and sizes.rx:
-            reserve = self._interface.rx_descriptors + max(self._busy_poll, NAPI_BUDGET)
-            driver.keep_stocked(self._program.gates, queue, reserve)
+            driver.keep_stocked(self._program.gates, queue, self._reserve)
         with self._lock:
             if queue in self._queues:
                 self._past[queue] += self._counts(self._queues[queue])
