@@ -9,11 +9,12 @@ from libc.stdlib cimport calloc, free, realloc
 from pydrv._fast.bar cimport Ticker
 from pydrv._fast.cpu cimport load_once, monotonic
 from pydrv._fast.memory cimport Memory
+from pydrv._fast.model_buffer cimport is_receiver_thread, note_starvation, stop_waiting
 from pydrv._fast.model_dma cimport Mapping, add_mapping, remove_mappings
 from pydrv._fast.model_fifo cimport clear
 from pydrv._fast.model_filter cimport tabulate_toeplitz
 from pydrv._fast.model_lock cimport acquire, next_lock, release
-from pydrv._fast.model_rx cimport is_receiver_thread, note_starvation, receive, stop_waiting
+from pydrv._fast.model_rx cimport receive
 from pydrv._fast.model_state cimport (
     MAX_QUEUES, MAX_RSS_QUEUES, MAX_VECTORS, Lane, Nic, Queue, QueueTotals, Settings, Totals,
     Violation, after, descriptor_at, interrupt, list_active, waiting
@@ -185,13 +186,19 @@ cdef class Engine(Ticker):
 
     def configure(self, Settings settings):
         self.enter()
-        self.nic.settings, self.nic.source_hashed = settings, False
+        self.nic.settings = settings
         self.leave()
 
     def set_key(self, const uint8_t[::1] key):
         self.enter()
         tabulate_toeplitz(self.nic, &key[0])
+        self.leave()
+
+    def resteer(self):
+        """Something that RSS depends on has been written."""
+        self.enter()
         self.nic.source_hashed = False
+        self.nic.wire.resteered = self.nic.buffer.resteered = True
         self.leave()
 
     def set_limits(self, size_t buffered_frames, double patience, tx_per_tick):

@@ -1,16 +1,12 @@
-"""The software NIC's receive side: from the wire into descriptors.
-
-Silicon runs while its driver does not, and a model cannot. So a frame that finds no descriptor
-waits, and is dropped only once it is clear that the driver is not about to post one.
-"""
+"""The software NIC's receive side: from the wire into descriptors."""
 
 from libc.stdint cimport uint8_t, uint32_t, uint64_t
 from libc.string cimport memcpy, memmove
 
-from pydrv._fast.cpu cimport monotonic, prefetch_to_write
+from pydrv._fast.cpu cimport prefetch_to_write
 from pydrv._fast.model_dma cimport Mapping, covers, dma_copy, translate
 from pydrv._fast.model_fifo cimport (
-    Fifo, Frame, bytes_of, copy_frame, footprint, front, pop, popped, push
+    Fifo, Frame, bytes_of, clear, copy_frame, footprint, front, pop, popped, push
 )
 from pydrv._fast.model_filter cimport Steering, hash_frame, is_tagged, passes_filters, queue_for
 from pydrv._fast.model_offload cimport crc32
@@ -21,9 +17,6 @@ from pydrv._fast.model_state cimport (
 )
 
 
-cdef extern from "<pthread.h>" nogil:
-    size_t pthread_self()
-
 cdef extern from "cpu.h" nogil:
     void store_release64 "store_release"(uint64_t *address, uint64_t value)
 
@@ -33,7 +26,6 @@ cdef enum:
     VLAN_STRIPPED = 1 << 3
     PREFETCH_AHEAD = 16
     TICKS_PER_ROUND = 2  # A driver that is keeping up moves the tail this often.
-    PATIENCE_TICKS = 64
     SOURCE_BURST = 4096  # bounds a tick in which the filters refuse every frame
 
 
@@ -222,17 +214,47 @@ cdef inline bint takes_frames_as_they_are(Nic *nic, Queue *queue) noexcept nogil
     )
 
 
+cdef inline bint park(Lane *lane, Frame *frame, uint32_t index) noexcept nogil:
+    if not push(&lane.parked[index], bytes_of(frame), frame.length, frame.damage):
+        return False
+    lane.parked_frames += 1
+    lane.parked_bytes += footprint(frame.length)
+    return True
+
+
+cdef inline void unpark(Lane *lane, Fifo *fifo) noexcept nogil:
+    lane.parked_frames -= 1
+    lane.parked_bytes -= footprint(front(fifo).length)
+    pop(fifo)
+
+
+cdef void park_anew(Nic *nic, Lane *lane) noexcept nogil:
+    """Move parked frames to their new queues, or later ones of their flows would overtake them."""
+    cdef Fifo old
+    cdef Frame *frame
+    cdef int index
+    for index in range(MAX_RSS_QUEUES):
+        old, lane.parked[index] = lane.parked[index], Fifo(NULL, 0, 0, 0, 0)
+        while old.frames:
+            frame = front(&old)
+            if not park(lane, frame, queue_for(nic, hash_of(nic, frame))):
+                nic.totals.missed += 1
+            unpark(lane, &old)
+        clear(&old)
+    lane.resteered = False
+
+
 cdef void take_in(Nic *nic, Lane *lane, bint lossy) noexcept nogil:
     cdef Fifo *fifo
     cdef Frame *frame
     cdef Queue *queue
     cdef uint32_t index
+    if lane.resteered:
+        park_anew(nic, lane)
     for index in range(MAX_RSS_QUEUES if lane.parked_frames else 0):
         fifo = &lane.parked[index]
         while fifo.frames and not place(nic, front(fifo), hash_of(nic, front(fifo)), NULL, lossy):
-            lane.parked_frames -= 1
-            lane.parked_bytes -= footprint(front(fifo).length)
-            pop(fifo)
+            unpark(lane, fifo)
     while lane.arrivals.frames:
         if nic.listeners == 1 and not lane.parked_frames:
             popped(&lane.arrivals, place_run(
@@ -246,10 +268,8 @@ cdef void take_in(Nic *nic, Lane *lane, bint lossy) noexcept nogil:
             # Without DROP_EN, a starved queue blocks the packet buffer for all.
             if nic.listeners < 2 or lossy and not queue.drop_enabled:
                 return
-            if not push(&lane.parked[queue.index], bytes_of(frame), frame.length, frame.damage):
+            if not park(lane, frame, queue.index):
                 return
-            lane.parked_frames += 1
-            lane.parked_bytes += footprint(frame.length)
         pop(&lane.arrivals)
 
 
@@ -301,69 +321,3 @@ cdef void receive(Nic *nic) noexcept nogil:
         if not nic.wire.arrivals.frames:
             take_from_source(nic)
     announce(nic)
-
-
-cdef void note_starvation(Nic *nic) noexcept nogil:
-    """After a tick by the driver: give up on queues whose tails have stopped moving."""
-    cdef Queue *queue
-    cdef uint32_t index
-    cdef bint alone = nic.listeners == 1 and nic.tx_count <= 1
-    nic.receiver_thread = pthread_self()
-    for index in range(nic.rx_count):
-        queue = nic.active_rx[index]
-        if not queue.wanted:
-            continue
-        queue.wanted = False
-        queue.starved_ticks += 1
-        if queue.starved_ticks == 1:
-            queue.starved_since = monotonic()
-        elif queue.starved_ticks > PATIENCE_TICKS:
-            # With several queues, the ticks may all have come from other queues' threads.
-            if alone or monotonic() - queue.starved_since > nic.patience:
-                queue.stuck = True
-
-
-cdef void stop_waiting(Nic *nic) noexcept nogil:
-    """Drop the frames of every queue that its driver has left without descriptors."""
-    cdef uint32_t index
-    cdef bint gave_up = False
-    for index in range(nic.rx_count):
-        if nic.active_rx[index].starved_ticks > 0 and not nic.active_rx[index].stuck:
-            nic.active_rx[index].stuck = gave_up = True
-    if gave_up:
-        receive(nic)
-
-
-cdef void receive_or_drop(Nic *nic) noexcept nogil:
-    """What silicon does: a frame lands now or not at all."""
-    cdef uint32_t index
-    for index in range(nic.rx_count):
-        fetch_descriptors(nic, nic.active_rx[index])
-        nic.active_rx[index].stuck = True
-    receive(nic)
-
-
-cdef bint is_receiver_thread(Nic *nic) noexcept nogil:
-    return nic.receiver_thread == pthread_self()
-
-
-cdef double pause_until(Nic *nic, bint by_receiver) noexcept nogil:
-    """With a full packet buffer: until when another thread can be expected to make room."""
-    if is_receiver_thread(nic) and not by_receiver:
-        return 0
-    if not nic.full_since:
-        nic.full_since = monotonic()
-    return nic.full_since + nic.patience
-
-
-cdef void arrive(Nic *nic, const uint8_t *data, uint32_t length, uint32_t damage) noexcept nogil:
-    """A frame comes off the cable into the packet buffer."""
-    if not nic.settings.rx_enabled:
-        return
-    if waiting(&nic.buffer) >= nic.buffer_limit:
-        stop_waiting(nic)
-    if waiting(&nic.buffer) >= nic.buffer_limit or not push(
-        &nic.buffer.arrivals, data, length, damage
-    ):
-        nic.totals.missed += 1
-    nic.busy = True

@@ -121,6 +121,7 @@ cdef struct Lane:  # Frames on their way to a descriptor.
     Fifo parked[MAX_RSS_QUEUES]  # set aside, so that one full queue does not hold up the others
     size_t parked_frames
     size_t parked_bytes
+    bint resteered  # RSS has changed since they were parked.
 
 
 cdef struct Violation:

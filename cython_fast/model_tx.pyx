@@ -5,10 +5,10 @@ from libc.string cimport memcpy
 from posix.time cimport CLOCK_REALTIME, clock_gettime, timespec
 
 from pydrv._fast.cpu cimport monotonic, store_release
+from pydrv._fast.model_buffer cimport arrive, pause_until
 from pydrv._fast.model_dma cimport dma_copy, translate
 from pydrv._fast.model_fifo cimport MIN_FRAME, Frame, push
 from pydrv._fast.model_offload cimport count_segments, cut_segment, insert_checksums, insert_tag
-from pydrv._fast.model_rx cimport arrive, pause_until
 from pydrv._fast.model_state cimport (
     DESCRIPTOR_DONE, MAX_TSO_PACKET, MAX_WIRE_FRAME, VLAN_TAG, Context, Descriptor, Nic, Queue,
     after, announce, descriptor_at, descriptors_from, distance, sample_tail, slot_after, violate,

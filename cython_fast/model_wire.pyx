@@ -4,9 +4,9 @@ from cpython.bytes cimport PyBytes_FromStringAndSize
 from libc.stdint cimport UINT64_MAX, int64_t, uint8_t, uint32_t, uint64_t
 
 from pydrv._fast.model cimport Engine
+from pydrv._fast.model_buffer cimport arrive, receive_or_drop
 from pydrv._fast.model_fifo cimport Fifo, Frame, bytes_of, clear, front, pop, push
 from pydrv._fast.model_lock cimport release, share
-from pydrv._fast.model_rx cimport arrive, receive_or_drop
 from pydrv._fast.model_state cimport Nic, waiting
 
 import numpy as np

@@ -62,7 +62,10 @@ class Mac(ABC):
         )
         core.hook(CTRL, write=self.write_control)
         core.hook(STATUS, lambda _: self.status(), lambda *_: None)
-        core.watch((RXCSUM, MRQC), self.configure)
+        core.watch((RXCSUM, MRQC), self._configure_rss)
+        core.watch(
+            (*array(RETA, 32), *array(ERETA, core.chip.rss_entries // 4 - 32)), core.engine.resteer
+        )
         core.watch(array(RSS_KEY, 10), self._load_key)
 
     def power_on(self) -> None:
@@ -182,6 +185,11 @@ class Mac(ABC):
 
     def _load_key(self) -> None:
         self.core.engine.set_key(bytes(self.core.block(RSS_KEY, 40)))
+        self.core.engine.resteer()
+
+    def _configure_rss(self) -> None:
+        self.configure()
+        self.core.engine.resteer()
 
     def apply_faults(self) -> None:
         faults = self.core.faults

@@ -212,6 +212,19 @@ def test_repeated_frames_are_steered_as_injected_ones_are(open_port):
     assert [receive_all(socket) for socket in sockets] == expected
 
 
+def test_flows_stay_in_order_when_queues_open_while_frames_wait(open_port):
+    port = open_port(queues=4)
+    headers = [bytes(ETHER / IP(src=f"10.0.0.{n}", dst="10.0.1.1") / UDP()) for n in range(32)]
+    frames = [headers[n % 32] + n.to_bytes(18) for n in range(3200)]
+    sockets = [port.socket(pydrv.Umem(64), queue) for queue in range(2)]
+    sim.inject(port, frames[:1600])
+    port.device.step()
+    sockets += [port.socket(pydrv.Umem(64), queue) for queue in range(2, 4)]
+    sim.inject(port, frames[1600:])
+    received = [each for _ in range(300) for one in sockets for each in packets(one.receive())]
+    assert sorted(received, key=lambda frame: frame[29]) == sorted(frames, key=lambda f: f[29])
+
+
 def test_in_manual_mode_only_a_step_moves_packets(open_port):
     port = open_port()
     socket = socket_on(port, 64)
