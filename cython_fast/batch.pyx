@@ -140,27 +140,23 @@ cdef class Batch:
 
     def window(self, offset, width):
         """A read-only copy of `width` bytes of each packet, with zeros beyond its end."""
-        return shaping.read_window(self.umem, self.rows, self.count, offset, width)
+        return lend(self, shaping.read_window, (offset, width))
 
     def set_window(self, offset, data):
         """Overwrite bytes of each packet, as far as it reaches. No checksum is patched."""
-        self.parse = None
-        shaping.write_window(self.umem, self.rows, self.count, offset, data)
+        lend(self, shaping.write_window, (offset, data))
 
     def push(self, data, *, at=0, where=None):
         """Insert `data`, or that many zeros, after the first `at` bytes of each packet."""
-        self.parse = None
-        shaping.push(self.umem, self.rows, self.count, data, at, where)
+        lend(self, shaping.push, (data, at, where))
 
     def pop(self, count, *, at=0, where=None):
         """Remove `count` bytes after the first `at` bytes of each packet."""
-        self.parse = None
-        shaping.pop(self.umem, self.rows, self.count, count, at, where)
+        lend(self, shaping.pop, (count, at, where))
 
     def resize(self, lengths):
         """Cut each packet short, or fill it up with zeros."""
-        self.parse = None
-        shaping.resize(self.umem, self.rows, self.count, lengths)
+        lend(self, shaping.resize, (lengths,))
 
     cdef uint32_t keep(self, where) except? 0xFFFFFFFF:
         """Free the rows where the mask is false. Returns how many those were."""
@@ -214,6 +210,17 @@ cdef inline void move_row(Batch source, uint32_t row, Batch target) noexcept:
     if source.hashes:
         target.hashes[target.count] = source.hashes[row]
     target.count += 1
+
+
+cdef lend(Batch batch, shaping.Operation operation, tuple arguments):
+    """The batch looks empty meanwhile, so nothing that runs in between can send or free a row."""
+    cdef uint32_t count = batch.count
+    cdef Parse parse = batch.parse if operation == shaping.read_window else None
+    batch.count, batch.parse = 0, None
+    try:
+        return operation(batch.umem, batch.rows, count, arguments)
+    finally:
+        batch.count, batch.parse = count, parse
 
 
 cdef inline bint is_all(const uint8_t *mask, uint32_t count, bint value) noexcept:

@@ -4,7 +4,7 @@ the checksum, which leaves a good one good and a bad one bad without reading the
 
 from libc.stdint cimport uint8_t, uint32_t, uint64_t
 
-from pydrv._fast.headers cimport ICMP, ICMPV6, NETWORK, TCP, TRANSPORT, UDP, Layers
+from pydrv._fast.headers cimport ICMP, ICMPV6, TCP, TRANSPORT, UDP, Layers
 from pydrv._fast.wire cimport get16, get32, put16
 
 
@@ -24,12 +24,12 @@ cdef inline uint32_t difference(uint64_t old, uint64_t new) noexcept nogil:
     """old - new, in a form that can be added."""
     if old | new <= MODULUS:
         return old + MODULUS - new
-    return old % <uint64_t>MODULUS + MODULUS - new % <uint64_t>MODULUS
+    new = ~new  # Its negative, since all ones is a multiple of 65535.
+    return ((old >> 32) + <uint32_t>old + (new >> 32) + <uint32_t>new) % <uint64_t>MODULUS
 
 
-cdef inline void patch_ipv4(const Layers *packet, uint32_t taken) noexcept nogil:
-    cdef uint8_t *checksum = packet.data + packet.at[<int>NETWORK] + 10
-    put16(checksum, (get16(checksum) + taken) % <uint32_t>MODULUS)
+cdef inline void patch_ipv4(uint8_t *header, uint32_t taken) noexcept nogil:
+    put16(header + 10, (get16(header + 10) + taken) % <uint32_t>MODULUS)
 
 
 cdef inline void patch_transport(const Layers *packet, uint32_t taken) noexcept nogil:

@@ -3,7 +3,8 @@
 from libc.stdint cimport uint32_t, uint64_t
 
 from pydrv._fast.headers cimport (
-    DESTINATION, FRAGMENT, IPV4, NETWORK, PROTOCOL, SOURCE, TRANSPORT, UDP, Layers, ip_end
+    DESTINATION, FRAGMENT, IPV4, NETWORK, PROTOCOL, SOURCE, TRANSPORT, UDP, Layers, ip_end,
+    network_header
 )
 from pydrv._fast.wire cimport get16, get32
 
@@ -52,7 +53,7 @@ cdef uint64_t transport_sum(const Layers *packet) noexcept nogil:
 cdef void recompute(const Layers *packet) noexcept nogil:
     """Make good each checksum for which all the bytes are in this packet."""
     if packet.present & IPV4 and ipv4_header_end(packet) <= packet.length:
-        patch_ipv4(packet, difference(0, ipv4_sum(packet)))
+        patch_ipv4(network_header(packet), difference(0, ipv4_sum(packet)))
     if packet.present & TRANSPORTS and not packet.present & FRAGMENT:
         if 4 <= transport_length(packet) <= <uint32_t>packet.length - packet.at[<int>TRANSPORT]:
             patch_transport(packet, difference(0, transport_sum(packet)))

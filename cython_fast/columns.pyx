@@ -10,7 +10,7 @@ from pydrv._fast.checksums cimport (
     IN_IPV4_SUM, IN_TRANSPORT_SUM, PSEUDO_HEADER_USERS, SIZES_IPV4_SUM, SIZES_TRANSPORT_SUM,
     TRANSPORTS, difference, ipv4_sum, patch_ipv4, patch_transport, transport_sum
 )
-from pydrv._fast.headers cimport FRAGMENT, NETWORK, UDP, Layers, Parse
+from pydrv._fast.headers cimport FRAGMENT, IPV4, NETWORK, UDP, Layers, Parse, network_header
 from pydrv._fast.wire cimport get, get16, put
 
 from pydrv.xsk import fields
@@ -104,7 +104,9 @@ cdef class Column:
             return 0
         if self.place.sums & SIZES_TRANSPORT_SUM:
             parse.join_all()
-        if self.place.size == 1:
+        if self.place.maximum == 0xFF and self.place.sums == IN_IPV4_SUM:
+            scatter_ipv4_byte(parse, self.place.offset, first, step)
+        elif self.place.size == 1:
             scatter(parse, self.place, first, step)
         elif self.place.size == 2:
             scatter(parse, self.place, <uint16_t *>first, step)
@@ -169,11 +171,27 @@ cdef void scatter(Parse parse, Place place, const number *values, size_t step) n
                 put(field, size, new)
                 taken = difference(old, new) * weight
                 if place.sums & IN_IPV4_SUM:
-                    patch_ipv4(packet, taken)
+                    patch_ipv4(network_header(packet), taken)
                 if place.sums & IN_TRANSPORT_SUM or in_pseudo_header(packet, place):
                     patch_transport(packet, taken)
         values += step
         packet += 1
+
+
+cdef void scatter_ipv4_byte(Parse parse, size_t offset, const uint8_t *values,
+                            size_t step) noexcept nogil:
+    """scatter() with its choices made, for the write that every router does: the TTL."""
+    cdef Layers *packet
+    cdef uint8_t *header
+    cdef uint32_t old, new, weight = 1 if offset & 1 else 256
+    for packet in parse.layers[:parse.count]:
+        if packet.present & IPV4:
+            header = network_header(packet)
+            old, new = header[offset], values[0]
+            if old != new:
+                header[offset] = new
+                patch_ipv4(header, difference(old, new) * weight)
+        values += step
 
 
 cdef inline uint8_t *locate(const Layers *packet, Place place) noexcept nogil:
@@ -201,7 +219,7 @@ cdef void write_length(const Layers *packet, Place place, uint8_t *field,
     cdef uint64_t transport_before = transport_sum(packet) if in_transport else 0
     put(field, place.size, value)
     if in_ipv4:
-        patch_ipv4(packet, difference(ipv4_before, ipv4_sum(packet)))
+        patch_ipv4(network_header(packet), difference(ipv4_before, ipv4_sum(packet)))
     if in_transport:
         patch_transport(packet, difference(transport_before, transport_sum(packet)))
 

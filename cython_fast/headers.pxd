@@ -50,5 +50,9 @@ cdef class Parse:
     cdef int write_back(self) except -1
 
 
+cdef inline uint8_t *network_header(const Layers *packet) noexcept nogil:
+    return packet.data + packet.at[<int>NETWORK]
+
+
 cdef Parse parse_rows(Umem umem, const Desc *rows, uint32_t count)
 cdef uint32_t ip_end(const Layers *packet) noexcept nogil

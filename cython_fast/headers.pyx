@@ -5,7 +5,7 @@ there. What is recorded stays inside the packet, whatever is later written to it
 """
 
 cimport cython
-from libc.stdint cimport UINT16_MAX, uint8_t, uint32_t
+from libc.stdint cimport UINT16_MAX, uint8_t, uint16_t, uint32_t
 from libc.stdlib cimport free, malloc
 
 from pydrv._fast.cpu cimport prefetch_to_write
@@ -37,12 +37,16 @@ cdef enum:
     DESTINATION_OPTIONS = 60
 
 cdef enum:
-    MORE_FRAGMENTS = 0x2000  # In IPv4's flags and offset.
+    FRAGMENT_FIELDS = 0x3FFF  # IPv4's "more fragments" and offset.
     FRAGMENT_OFFSET = 0x1FFF
     LOOSE_ROUTE = 131  # IPv4 options.
     STRICT_ROUTE = 137
     HOME_ADDRESS = 201  # An IPv6 destination option.
     SEGMENT_ROUTING = 4  # A type of IPv6 routing header.
+
+cdef uint16_t PLAIN_HEADERS[256]  # By IPv4 protocol.
+PLAIN_HEADERS[<int>PROTOCOL_UDP] = ETH | IPV4 | UDP
+PLAIN_HEADERS[<int>PROTOCOL_TCP] = ETH | IPV4 | TCP
 
 
 @cython.final
@@ -105,15 +109,13 @@ cdef inline bint parse_plain(Layers *packet, uint8_t *data, uint32_t length) noe
     """A short cut for most traffic: UDP or TCP in whole IPv4 packets with no tag or option."""
     if length < 54 or get16(data + 12) != TYPE_IPV4 or data[14] != 0x45:
         return False
-    cdef bint is_tcp = data[23] == PROTOCOL_TCP
-    if not is_tcp | (data[23] == PROTOCOL_UDP) or get16(data + 16) < 40:
-        return False
-    if get16(data + 20) & (MORE_FRAGMENTS | FRAGMENT_OFFSET):
+    cdef uint32_t present = PLAIN_HEADERS[data[23]]
+    if not present or get16(data + 16) < 40 or get16(data + 20) & FRAGMENT_FIELDS:
         return False
     packet.data = data
     packet.at[<int>LINK], packet.at[<int>NETWORK], packet.at[<int>TRANSPORT] = 0, 14, 34
     packet.at[<int>PROTOCOL], packet.at[<int>SOURCE], packet.at[<int>DESTINATION] = 23, 26, 30
-    packet.present = ETH | IPV4 | (TCP if is_tcp else UDP)
+    packet.present = present
     packet.length = length
     return True
 
@@ -152,7 +154,7 @@ cdef uint32_t ip_end(const Layers *packet) noexcept nogil:
 
 cdef inline void parse_ipv4(Layers *packet, uint32_t start) noexcept nogil:
     cdef uint32_t transport = start + (packet.data[start] & 15) * 4
-    cdef uint32_t fragment = get16(packet.data + start + 6) & (MORE_FRAGMENTS | FRAGMENT_OFFSET)
+    cdef uint32_t fragment = get16(packet.data + start + 6) & FRAGMENT_FIELDS
     packet.present |= IPV4 | (FRAGMENT if fragment else 0)
     packet.at[<int>PROTOCOL] = start + 9
     packet.at[<int>SOURCE], packet.at[<int>DESTINATION] = start + 12, start + 16

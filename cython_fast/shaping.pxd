@@ -4,11 +4,13 @@ from pydrv._fast.ring cimport Desc
 from pydrv._fast.umem cimport Umem
 
 
-cdef read_window(Umem umem, const Desc *rows, uint32_t n, offset, width)
-cdef int write_window(Umem umem, const Desc *rows, uint32_t n, offset, data) except -1
-cdef int push(Umem umem, Desc *rows, uint32_t n, data, at, where) except -1
-cdef int pop(Umem umem, Desc *rows, uint32_t n, count, at, where) except -1
-cdef int resize(Umem umem, Desc *rows, uint32_t n, lengths) except -1
+ctypedef object (*Operation)(Umem umem, Desc *rows, uint32_t n, tuple arguments)
+
+cdef read_window(Umem umem, Desc *rows, uint32_t n, tuple arguments)
+cdef write_window(Umem umem, Desc *rows, uint32_t n, tuple arguments)
+cdef push(Umem umem, Desc *rows, uint32_t n, tuple arguments)
+cdef pop(Umem umem, Desc *rows, uint32_t n, tuple arguments)
+cdef resize(Umem umem, Desc *rows, uint32_t n, tuple arguments)
 
 cdef int check_length(Umem umem, int64_t length) except -1
 cdef int find_frames(Umem umem, int64_t frames) except -1

@@ -33,7 +33,8 @@ cdef inline uint8_t *row_of(cnp.ndarray data, size_t row) noexcept:
     return bytes_of(data) + (row * width_of(data) if cnp.PyArray_NDIM(data) == 2 else 0)
 
 
-cdef read_window(Umem umem, const Desc *rows, uint32_t n, offset, width):
+cdef read_window(Umem umem, Desc *rows, uint32_t n, tuple arguments):
+    offset, width = arguments
     if not isinstance(width, (int, Integral)) or not 0 <= width <= MAX_PARTS * umem.room:
         raise UsageError(f"a window cannot be {width!r} wide: use 0 to {MAX_PARTS * umem.room}")
     cdef cnp.ndarray offsets = as_counts("offset", offset, n)
@@ -46,17 +47,18 @@ cdef read_window(Umem umem, const Desc *rows, uint32_t n, offset, width):
     return window
 
 
-cdef int write_window(Umem umem, const Desc *rows, uint32_t n, offset, data) except -1:
+cdef write_window(Umem umem, Desc *rows, uint32_t n, tuple arguments):
+    offset, data = arguments
     cdef cnp.ndarray offsets = as_counts("offset", offset, n)
     cdef cnp.ndarray window = as_byte_rows("set_window()", data, n)
     cdef size_t row
     for row in range(n):
         copy_range(umem, &rows[row], numbers(offsets)[row], row_of(window, row), width_of(window),
                    True)
-    return 0
 
 
-cdef int push(Umem umem, Desc *rows, uint32_t n, data, at, where) except -1:
+cdef push(Umem umem, Desc *rows, uint32_t n, tuple arguments):
+    data, at, where = arguments
     cdef cnp.ndarray given = None
     if not isinstance(data, (int, Integral)):
         given = as_byte_rows("push()", data, n)
@@ -69,19 +71,20 @@ cdef int push(Umem umem, Desc *rows, uint32_t n, data, at, where) except -1:
         for row in range(n):
             copy_range(umem, &rows[row], numbers(places)[row], row_of(given, row),
                        numbers(changes)[row], True)
-    return 0
 
 
-cdef int pop(Umem umem, Desc *rows, uint32_t n, count, at, where) except -1:
+cdef pop(Umem umem, Desc *rows, uint32_t n, tuple arguments):
+    count, at, where = arguments
     cdef cnp.ndarray changes = as_counts("count", count, n), places = as_counts("at", at, n)
     cdef size_t row
     spare_others(changes, where, n)
     for row in range(n):
         numbers(changes)[row] *= -1
-    return splice(umem, rows, n, numbers(places), numbers(changes))
+    splice(umem, rows, n, numbers(places), numbers(changes))
 
 
-cdef int resize(Umem umem, Desc *rows, uint32_t n, lengths) except -1:
+cdef resize(Umem umem, Desc *rows, uint32_t n, tuple arguments):
+    [lengths] = arguments
     cdef cnp.ndarray changes = as_counts("lengths", lengths, n)
     cdef cnp.ndarray places = new_result(n, cnp.NPY_INT64)
     cdef int64_t old, new
@@ -89,7 +92,7 @@ cdef int resize(Umem umem, Desc *rows, uint32_t n, lengths) except -1:
     for row in range(n):
         old, new = packet_length(umem, &rows[row]), numbers(changes)[row]
         numbers(places)[row], numbers(changes)[row] = min(old, new), new - old
-    return splice(umem, rows, n, numbers(places), numbers(changes))
+    splice(umem, rows, n, numbers(places), numbers(changes))
 
 
 cdef int spare_others(cnp.ndarray changes, where, uint32_t n) except -1:

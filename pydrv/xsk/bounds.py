@@ -26,16 +26,18 @@ from numba.extending import is_jitted, overload, register_jitable
 OPEN_END = np.iinfo(np.intp).max  # How Numba writes the missing end of a slice, or its inverse.
 
 
-def confined(function: Callable[..., object]) -> Any:
-    return numba.njit(function, _nrt=False, forceinline=True, pipeline_class=ConfiningCompiler)
+def confined(function: Callable[..., object], convert_result: object = None) -> Any:
+    """`convert_result` is applied at each `return`, before Numba merges their types."""
 
+    class Compiler(CompilerBase):
+        def define_pipelines(self):
+            self.state.convert_result = convert_result
+            passes = DefaultPassBuilder.define_nopython_pipeline(self.state)
+            passes.add_pass_after(CheckSubscripts, InlineClosureLikes)
+            passes.finalize()
+            return [passes]
 
-class ConfiningCompiler(CompilerBase):
-    def define_pipelines(self):
-        passes = DefaultPassBuilder.define_nopython_pipeline(self.state)
-        passes.add_pass_after(CheckSubscripts, InlineClosureLikes)
-        passes.finalize()
-        return [passes]
+    return numba.njit(function, _nrt=False, forceinline=True, pipeline_class=Compiler)
 
 
 @register_pass(mutates_CFG=False, analysis_only=False)
@@ -57,9 +59,10 @@ def _rewrite(state, scope, statement):
     loc = statement.loc
 
     def call(function, *arguments):
-        callee = scope.make_temp(loc)
+        callee, result = scope.make_temp(loc), scope.make_temp(loc)
         yield ir.Assign(ir.Global(function.__name__, function, loc), callee, loc)
-        yield ir.Assign(ir.Expr.call(callee, list(arguments), (), loc), scope.make_temp(loc), loc)
+        yield ir.Assign(ir.Expr.call(callee, list(arguments), (), loc), result, loc)
+        return result
 
     if isinstance(statement, ir.SetItem):
         if not isinstance(_constant(state, statement.index), str):  # That is a record's field.
@@ -71,6 +74,8 @@ def _rewrite(state, scope, statement):
         operation = value.op if isinstance(value, ir.Expr) else None
         if operation == "getitem":
             yield from call(check, value.value, value.index)
+        elif operation == "cast" and state.convert_result:  # What a `return` does first.
+            value.value = yield from call(state.convert_result, value.value)
         elif operation == "make_function":
             raise TypingError("this inner function cannot be checked: define it outside", loc)
         elif isinstance(value, ir.Global | ir.FreeVar):
@@ -162,6 +167,13 @@ def _require(condition):
         raise IndexError
 
 
+@register_jitable
+def _extent(array):
+    first = np.intp(array.ctypes.data)
+    last = first + (len(array) - 1) * array.strides[0]
+    return min(first, last), max(first, last) + array.itemsize
+
+
 def assign(container, index, value):
     """container[index] = value, without the allocations of Numba's. Compiled code only."""
 
@@ -180,7 +192,10 @@ def _assign(container, index, value):
     def overlapping(container, index, value):
         target = container[index]
         _require(len(target) == len(value))
-        forwards = target.ctypes.data <= value.ctypes.data
+        (start, end), (other_start, other_end) = _extent(target), _extent(value)
+        # Overlap can be mended by the order of copying only if both take the same steps.
+        _require(target.strides == value.strides or end <= other_start or other_end <= start)
+        forwards = (start <= other_start) == (target.strides[0] > 0)
         for step in range(len(value)):
             i = step if forwards else len(value) - 1 - step
             target[i] = value[i]

@@ -11,7 +11,8 @@ from typing import Any
 import numba
 import numpy as np
 from numba import types
-from numba.extending import intrinsic
+from numba.core.errors import TypingError
+from numba.extending import intrinsic, overload
 from numba.np.arrayobj import populate_array
 
 from pydrv._fast.handler import Handler
@@ -21,13 +22,14 @@ from pydrv.xsk.bounds import confined
 FRAME = types.uint8[::1]
 C_SIGNATURE = types.uint32(types.CPointer(types.uint8), types.uint32, types.uint32, types.voidptr)
 FAULT = 0xFFFFFFFF  # More than any room, which is how a handler reports a fault.
+UNCHANGED = np.iinfo(np.intp).min
 ETHERNET_HEADER = 14
 
 
 def compile_handler(function: Any, state: tuple[Any, ...], named_state: dict[str, Any]) -> Handler:
     function = getattr(function, "py_func", function)  # It may have @njit on it already.
     arrays = _state_in_order(function, state, named_state)
-    compiled = confined(function)
+    compiled = confined(function, as_length)
     try:
         argument_types = (FRAME, *map(numba.typeof, arrays))
         compiled.compile(argument_types)
@@ -38,16 +40,33 @@ def compile_handler(function: Any, state: tuple[Any, ...], named_state: dict[str
     @numba.cfunc(C_SIGNATURE, _nrt=False)
     def entry(data, length, room, context):
         new = call(data, length)
-        if new == length or new == 0:
-            return new
-        # A 1 is most likely a True that Numba merged with the function's other results.
-        if not ETHERNET_HEADER <= new <= room:
+        if new in (UNCHANGED, np.intp(length)):
+            return length
+        if new != 0 and not ETHERNET_HEADER <= new <= room:
             return FAULT
         for i in range(np.int64(length), new):
             data[i] = 0
         return new
 
     return Handler(entry.address, owner=(entry, compiled, arrays))
+
+
+def as_length(result):
+    """What a handler's result means. Compiled code only."""
+
+
+@overload(as_length)
+def _as_length(result):
+    if isinstance(result, types.Integer):
+        return lambda result: np.intp(result)
+    if isinstance(result, types.Boolean):
+        return lambda result: UNCHANGED if result else 0
+    if isinstance(result, types.NoneType):
+        return lambda result: UNCHANGED
+    raise TypingError(
+        f"it returns {result}: return len(frame) or another whole number as the new length, "
+        "True to pass the packet on, or False to drop it"
+    )
 
 
 def _state_in_order(function: Any, state: tuple[Any, ...], named: dict[str, Any]) -> list[Any]:
@@ -78,12 +97,6 @@ def _caller(compiled, arrays):
     addresses and shapes become constants, so that most bounds checks cost nothing.
     """
     signature = compiled.signature
-    returned = getattr(signature.return_type, "type", signature.return_type)
-    if not isinstance(returned, types.Integer | types.Boolean | types.NoneType):
-        raise UsageError(
-            f"{compiled.fndesc.qualname} returns {returned}: return len(frame) or another whole "
-            "number as the new length, True to pass the packet on, or False to drop it"
-        )
 
     def generate(context, builder, _, arguments):
         def constant(number):
@@ -105,14 +118,7 @@ def _caller(compiled, arrays):
         status, result = context.call_internal_no_propagate(
             builder, compiled.fndesc, signature, values
         )
-        if isinstance(returned, types.Boolean):
-            new = builder.select(result, length, constant(0))
-        elif isinstance(returned, types.Integer):
-            new = context.cast(builder, result, returned, types.intp)
-        else:
-            new = length
-        new = builder.select(status.is_none, length, new)
-        return builder.select(status.is_error, constant(-1), new)
+        return builder.select(status.is_error, constant(-1), result)
 
     return intrinsic(lambda _, data, length: (types.intp(data, length), generate))
 

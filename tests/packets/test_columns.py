@@ -239,6 +239,14 @@ def test_other_mistakes_say_what_to_write():
             batch_of([V4, V6]).split(mask)
 
 
+def test_a_batch_from_another_umem_is_refused_and_the_advice_works():
+    with pydrv.open("sim:82599") as port:
+        socket, batch = port.socket(pydrv.Umem(64, hugepages=False)), batch_of([V4, V6])
+        with pytest.raises(pydrv.UsageError, match=r"copy.*socket\.umem\.batch\("):
+            socket.send(batch)
+        assert socket.send(socket.umem.batch(batch)) == 2
+
+
 def test_the_parse_follows_every_kind_of_change():
     batch = batch_of([V4])
     assert batch.has("udp")[0]

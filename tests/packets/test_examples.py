@@ -46,20 +46,23 @@ def play(example):
 
     def turns(ports, script):
         for number, frames, expected in script(*(port.mac for port in ports)):
+            due = count_sent(ports) + sum(map(len, (expected or {}).values()))
             sim.inject(ports[number], frames)
-            sent, deadline = {}, time.monotonic() + 60
-            while ports[number].device.waiting or any(len(s.rings.rx) for s in sockets(ports)):
+            deadline = time.monotonic() + 30
+            yield True
+            while has_unread(ports[number]) or count_sent(ports) < due:
                 assert time.monotonic() < deadline
                 yield True
-            yield True
-            for out, port in enumerate(ports):
-                sent[out] = sim.drain(port)
+            sent = {out: sim.drain(port) for out, port in enumerate(ports)}
             if expected is not None:
                 padded = {n: [bytes(f).ljust(60, b"\0") for f in expected.get(n, [])] for n in sent}
                 assert sent == padded
 
-    def sockets(ports):
-        return [socket for port in ports for socket in port.sockets]
+    def count_sent(ports):
+        return sum(port.device.sent_frames for port in ports)
+
+    def has_unread(port):
+        return port.device.waiting or any(len(socket.rings.rx) for socket in port.sockets)
 
     def play(name, script):
         with ExitStack() as stack:

@@ -32,7 +32,7 @@ def forward(function, frames, mtu=1500):
         sim.inject(a, frames)
         deadline = time.monotonic() + 60
         while left.totals().received < len(frames) and time.monotonic() < deadline:
-            pydrv.run({left: right}, function, duration=0)
+            pydrv.run({left: right}, function, duration=0.002)
         assert umem.audit()["application"] == 0
         return sim.drain(b), left.totals().drops
 
@@ -96,6 +96,8 @@ def test_every_way_out_of_bounds_is_a_counted_drop(capfd):
             frame[2] = 8 // i
         elif way == 12:
             frame[2] = b"abc"[i] + (1, 2, 3, 4)[i]
+        elif way == 13:
+            frame[20:26] = frame[i : i - 6 : -1]
         elif i <= 0:
             raise ValueError("the handler's own objection")
 
@@ -103,9 +105,9 @@ def test_every_way_out_of_bounds_is_a_counted_drop(capfd):
         return [bytes([way, i % 256]) + FRAME[2:] for way, values in cases for i in values]
 
     inside = [(63, -64), (63, -64), (64,), (64, -64), (3, -4), (3, -4), (3, -4), (4,), (63,)]
-    inside += [(63,), (63,), (1,), (2,), (1,)]
+    inside += [(63,), (63,), (1,), (2,), (31,), (1,)]
     outside = [(64, -65), (64, -65), (65,), (65, -65), (4, -5), (4, -5), (4, -5), (3, 5), (64,)]
-    outside += [(64,), (64, -1), (0,), (3,), (0,)]
+    outside += [(64,), (64, -1), (0,), (3,), (25,), (0,)]
     bad = frames(enumerate(outside))
     assert forward(reach, bad) == ([], {"handler_fault": len(bad)})
     assert not guarded.any()
@@ -120,15 +122,17 @@ def test_every_way_out_of_bounds_is_a_counted_drop(capfd):
 def test_the_result_is_the_new_length():
     @handler
     def resize(frame):
+        if frame[0] == 2:
+            return frame[1] == 0
         if frame[0]:
             return np.int16(frame[1] << 8 | frame[2])
 
     def asking(length):
         return b"\x01" + length.to_bytes(2, signed=True) + FRAME[3:]
 
-    frames = [FRAME, *map(asking, (61, 100, 0, 1, -1, 5000))]
-    expected = [FRAME, asking(61)[:61], asking(100) + bytes(36)]
-    assert forward(resize, frames) == (expected, {"handler_dropped": 1, "handler_fault": 3})
+    frames = [FRAME, b"\x02" + bytes(63), b"\x02" * 64, *map(asking, (61, 100, 0, 1, -1, 5000))]
+    expected = [*frames[:2], asking(61)[:61], asking(100) + bytes(36)]
+    assert forward(resize, frames) == (expected, {"handler_dropped": 2, "handler_fault": 3})
 
 
 @pytest.mark.slow

@@ -11,6 +11,7 @@ from scapy.layers.inet import IP, UDP
 from scapy.layers.l2 import Dot1Q, Ether
 
 import pydrv
+from pydrv import sim
 from tests.packets.frames import ETHER, batch_of, contents
 
 INNER = IP(src="10.0.0.1", dst="10.0.0.2") / UDP(sport=5000, dport=6000) / b"payload"
@@ -128,6 +129,37 @@ def test_only_the_thread_that_has_the_umem_may_take_frames():
         thread.join()
     assert errors
     assert contents(batch) == [FRAME]
+
+
+def test_rows_cannot_be_freed_while_they_are_being_shaped():
+    batch = batch_of([FRAME])
+
+    class Meddler:
+        def __bytes__(self):
+            batch.drop()
+            return bytes(5000)
+
+    batch.push(Meddler())
+    assert contents(batch) == [bytes(5000) + FRAME]
+    batch.drop()
+    assert batch.umem.audit()["application"] == 0
+
+
+def test_jumbo_packets_are_received_shaped_and_sent():
+    body = UDP(sport=5000, dport=6000) / random.Random(1).randbytes(8001)
+    with pydrv.open("sim:82599", mtu=9000) as port:
+        socket = port.socket(pydrv.Umem(64, hugepages=False))
+        sim.inject(port, [ETHER / IP(src="1.1.1.1", dst="2.2.2.2") / body])
+        batch = socket.receive(timeout=60)
+        batch.push(b"\x81\x00\x00\x05", at=12)
+        batch["ipv4.dst"] = "3.3.3.3"
+        batch.set_window(8000, b"new")
+        batch.update_checksums()
+        socket.send(batch)
+        assert socket.flush(60)
+        body.load = body.load[:7954] + b"new" + body.load[7957:]
+        expected = ETHER / Dot1Q(vlan=5) / IP(src="1.1.1.1", dst="3.3.3.3") / body
+        assert sim.drain(port) == [bytes(expected)]
 
 
 def test_packet_is_a_view_that_scapy_and_dpkt_accept():
