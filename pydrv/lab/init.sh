@@ -35,10 +35,17 @@ nobody:x:65534:65534::/:/bin/false
 END
 printf '%s\n' root:x:0: student:x:1000: nogroup:x:65534: > etc/group
 echo '127.0.0.1 localhost lab' > etc/hosts
+for step in auth account password session; do # for su and runuser
+    echo "$step required pam_permit.so" > etc/pam.d/common-$step
+done
 mkdir home/student
 chown 1000:1000 home/student
 hostname lab
 ip link set lo up
+
+# DMA memory is locked, so this is what a host would grant its users.
+ulimit -l unlimited
+echo '* - memlock unlimited' > etc/security/limits.conf
 
 share() { # tag, options, path
     mkdir -p "/root$3"

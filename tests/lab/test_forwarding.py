@@ -12,11 +12,7 @@ def join_the_outer_ports(lab, user):
     lab.namespace("left", "eth0", "10.0.0.1/24")
     lab.namespace("right", "eth3", "10.0.0.2/24")
     lab.run(f"pydrv bind {MIDDLE} --user {user}")
-    # An ordinary user gets the group nodes and locked memory, and nothing else.
-    fwd = lab.start(f"""
-        ulimit -l 131072
-        exec setpriv --reuid {user} --regid {user} --clear-groups pydrv fwd {MIDDLE} --json
-    """)
+    fwd = lab.start(f"exec pydrv fwd {MIDDLE} --json", user=user)
     while lab.run("ping -c 1 -W 1 10.0.0.2", namespace="left", check=False).returncode:
         assert fwd.process.status is None, fwd.stderr
     return fwd

@@ -38,6 +38,11 @@ def test_the_callers_python_runs_for_any_user(igb):
     assert igb.python(code, user="student").stdout == expected
 
 
+def test_the_student_can_be_become_and_can_lock_memory(igb):
+    done = igb.run("su student -c 'id -un; ulimit -l'; runuser -u student -- id -un")
+    assert done.stdout.split() == ["student", "unlimited", "student"]
+
+
 def test_an_edit_on_the_host_is_seen_at_once(igb):
     file = igb.folder / "edited"
     for text in ("before", "after, and longer", "later, and longer"):

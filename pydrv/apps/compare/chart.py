@@ -1,0 +1,68 @@
+"""A comparison as a picture: a panel per workload, a bar per driver and size."""
+
+import os
+from importlib.util import find_spec
+from pathlib import Path
+
+from pydrv.apps.compare.plan import DRIVERS, Report, Result
+from pydrv.errors import SetupError, UsageError
+
+FORMATS = (".png", ".svg", ".pdf")
+
+
+def check(path: Path) -> None:
+    """Raise now what would otherwise come after minutes of measuring."""
+    if path.suffix.lower() not in FORMATS:
+        raise UsageError(f"cannot draw {path}: end its name with {', '.join(FORMATS)}")
+    if path.is_dir() or not os.access(path if path.exists() else path.parent, os.W_OK):
+        raise UsageError(f"cannot write {path}: choose a file in a folder that you can write to")
+    if not find_spec("matplotlib"):
+        raise SetupError('a chart needs matplotlib. In the checkout, run: pip install ".[chart]"')
+
+
+def draw(report: Report, title: str, path: Path) -> None:
+    from matplotlib.figure import Figure
+
+    workloads = list(dict.fromkeys(result.workload for result in report.results))
+    sizes = sorted({result.size for result in report.results})
+    drivers = [name for name in DRIVERS if any(r.driver == name for r in report.results)]
+    panel_width = max(4.0, 0.42 * len(sizes) * len(drivers))
+    figure = Figure(figsize=(max(8.0, panel_width * len(workloads)), 4.2), layout="constrained")
+    panels = figure.subplots(1, len(workloads), sharey=True, squeeze=False)[0]
+    width, legend = 0.85 / len(drivers), {}
+    for result in report.results:
+        panel = panels[workloads.index(result.workload)]
+        place = drivers.index(result.driver) - (len(drivers) - 1) / 2
+        value, *repeats = _values(result)
+        bars = legend[result.driver] = panel.bar(
+            sizes.index(result.size) + place * width,
+            value,
+            width,
+            yerr=[[max(0, value - min(repeats))], [max(0, max(repeats) - value)]],
+            color=f"C{DRIVERS.index(result.driver)}",
+        )
+        panel.bar_label(bars, [f"{value:.0f}" if value >= 10 else f"{value:.2f}"], fontsize=8)
+    for workload, panel in zip(workloads, panels, strict=True):
+        panel.set_title(workload)
+        panel.set_xticks(range(len(sizes)), [f"{size} B" for size in sizes])
+        panel.spines[["top", "right"]].set_visible(False)
+    if report.conditions["icount"]:
+        panels[0].set(
+            yscale="log", ylim=(1, None), ylabel="instructions per packet (less is better)"
+        )
+    else:
+        panels[0].set(ylabel="Mpps (more is better)")
+    figure.legend(legend.values(), legend, loc="outside lower center", ncols=5, frameon=False)
+    figure.suptitle(title)
+    try:
+        figure.savefig(path)
+    except OSError as error:
+        raise SetupError(f"cannot write {path}: {error.strerror}") from None
+
+
+def _values(result: Result) -> list[float]:
+    """The median, then each repeat."""
+    rates = [result.mpps, *result.repeats]
+    if result.instructions_per_packet is None:
+        return rates
+    return [1000 / mpps for mpps in rates if mpps > 0]

@@ -1,0 +1,104 @@
+"""What a comparison is asked to measure, and what it answers."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from pydrv.errors import UsageError
+from pydrv.units import CRC, MAX_SIZE, MIN_SIZE
+
+DRIVERS = ("pydrv", "kernel-zc", "kernel-copy", "kernel-skb", "dpdk")
+WORKLOADS = ("rxdrop", "txonly", "l2fwd")
+ETHERNET_HEADER = 14
+MOST_SIZES = 32
+LARGEST_BATCH = 512  # testpmd's
+MOST_FLOWS = 1 << 16
+
+
+class Case(NamedTuple):
+    workload: str
+    size: int  # with the CRC
+    batch: int
+    flows: int
+
+    @property
+    def mtu(self) -> int:
+        return max(1500, self.size - ETHERNET_HEADER - CRC)
+
+    @property
+    def circulating_batches(self) -> int:
+        """How many batches each port puts into a closed loop, so that neither runs dry."""
+        return max(1, 256 // self.batch)
+
+
+@dataclass(frozen=True)
+class Plan:
+    drivers: Sequence[str] = DRIVERS
+    workloads: Sequence[str] = WORKLOADS
+    sizes: Sequence[int] = (64, 1500)
+    flows: int = 1
+    batch: int = 64
+    repeats: int = 3
+    duration: float | None = None  # of one repeat; None chooses
+
+    def __post_init__(self) -> None:
+        for names, known in (self.drivers, DRIVERS), (self.workloads, WORKLOADS):
+            for name in names or [""]:
+                if name not in known:
+                    raise UsageError(f"cannot compare {name!r}: choose from {', '.join(known)}")
+        if not 1 <= len(self.sizes) <= MOST_SIZES:
+            raise UsageError(
+                f"cannot measure {len(self.sizes)} sizes: list up to {MOST_SIZES}, as in 64,1500"
+            )
+        for name, value, least, most in (
+            *(("size", size, MIN_SIZE, MAX_SIZE) for size in self.sizes),
+            ("flows", self.flows, 1, MOST_FLOWS),
+            ("batch", self.batch, 1, LARGEST_BATCH),
+            ("repeats", self.repeats, 1, 1000),
+        ):
+            if not least <= value <= most:
+                raise UsageError(f"{name} cannot be {value}: use {least} to {most}")
+        if self.duration is not None and not self.duration > 0:
+            raise UsageError(f"duration cannot be {self.duration}: give seconds above 0")
+
+    @property
+    def cases(self) -> list[Case]:
+        return [
+            Case(workload, size, self.batch, self.flows)
+            for workload in self.workloads
+            for size in self.sizes
+        ]
+
+
+@dataclass(frozen=True)
+class Result:
+    driver: str
+    workload: str
+    size: int
+    settings: str
+    mpps: float  # the median of `repeats`
+    repeats: list[float]
+    spread: float  # their range, as a share of the median
+    loss: float | None  # the share of what was sent that did not arrive
+    cores: float | None  # CPU time over elapsed time, the kernel's included
+    cpu_ns_per_packet: float | None
+    instructions_per_packet: float | None
+    above_link_rate: bool
+
+
+class Missing(NamedTuple):
+    """A figure that could not be had."""
+
+    driver: str
+    workload: str
+    size: int
+    reason: str
+
+
+@dataclass
+class Report:
+    conditions: dict[str, object]
+    results: list[Result] = field(default_factory=list)
+    missing: list[Missing] = field(default_factory=list)
+    errors: list[str] = field(default_factory=list)  # why the figures are not to be trusted
+    interrupted: bool = False

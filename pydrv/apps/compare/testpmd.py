@@ -1,0 +1,131 @@
+"""The workloads on DPDK: an unmodified testpmd, driven through its prompt."""
+
+import os
+import re
+import select
+import shutil
+import subprocess
+import threading
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Self
+
+from pydrv.apps.compare.plan import Case
+from pydrv.apps.compare.sampling import Count
+from pydrv.apps.compare.sockets import LINK_TIMEOUT
+from pydrv.errors import LinkError, SetupError
+from pydrv.host import hugepages
+from pydrv.host.pci import PciDevice
+from pydrv.units import CRC
+
+PROGRAM = "dpdk-testpmd"
+MODES = {"rxdrop": "rxonly", "txonly": "txonly", "l2fwd": "macswap"}
+MEMORY = 256 << 20
+BUFFER_BYTES = 2048
+ANSWER_SECONDS = 120
+QUIT_SECONDS = 10
+
+
+def is_installed() -> bool:
+    return shutil.which(PROGRAM) is not None
+
+
+class Testpmd:
+    """Forwards on `cpu` in `mode` once started, each port back to itself.
+
+    With `seeded`, each port first sends some packets, which then go round the cable.
+    """
+
+    def __init__(
+        self, devices: Sequence[PciDevice], case: Case, mode: str, cpu: int, seeded: bool = False
+    ) -> None:
+        huge = bool(hugepages.usable_pools(MEMORY, devices[0].numa_node))
+        self.settings = f"testpmd {mode}" + ("" if huge else ", no huge pages")
+        memory = ["--in-memory"] if huge else ["--no-huge", "--no-shconf", "-m", str(MEMORY >> 20)]
+        # The prompt shares the forwarding thread's CPU, and wakes only to give a count.
+        command = [PROGRAM, f"--lcores=(0,1)@{cpu}", "--no-telemetry", *memory]
+        command += [word for device in devices for word in ("-a", device.address)]
+        command += ["--", "--interactive", "--port-topology=loop", f"--forward-mode={mode}"]
+        command += [f"--burst={case.batch}", "--rxd=1024", "--txd=1024", "--mbcache=512"]
+        command += [f"--txpkts={case.size - CRC}", "--total-num-mbufs=8192"]
+        # Its own wait for the link spins, which takes minutes when instructions are counted.
+        command += ["--disable-link-check", "--no-lsc-interrupt"]
+        if case.size > BUFFER_BYTES - 64:
+            command += [f"--mbuf-size={case.size + 1024 + 256}"]
+        if case.mtu > 1500:
+            command += [f"--max-pkt-len={case.size}"]
+        if mode == "flowgen":
+            command += [f"--flowgen-flows={case.flows}"]
+        elif case.flows > 1:
+            command += ["--txonly-multi-flow"]
+        self._start = f"start tx_first {case.circulating_batches}" if seeded else "start"
+        self._stopped = threading.Event()
+        self._count = Count(0, 0, 0)
+        self._process = subprocess.Popen(
+            ["stdbuf", "-oL", *command],
+            bufsize=0,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            process_group=0,  # Ctrl-C is ours, so that it ends before its ports are taken back.
+        )
+
+    def __enter__(self) -> Self:
+        try:
+            self._answer()  # It prompts once its ports are configured.
+        except BaseException:
+            self.__exit__()
+            raise
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        try:
+            with suppress(subprocess.TimeoutExpired):
+                self._process.communicate(b"quit\n", QUIT_SECONDS)
+        finally:
+            self._process.kill()
+            self._process.wait()
+
+    def start(self) -> None:
+        deadline = time.monotonic() + LINK_TIMEOUT
+        while re.search(r"\bdown\b", self._ask("show port summary all")):
+            if time.monotonic() > deadline:
+                raise LinkError(f"{PROGRAM} has no link after {LINK_TIMEOUT:g} s")
+            time.sleep(0.2)
+        self._ask(self._start)
+
+    def run(self) -> None:
+        self._stopped.wait()
+
+    def stop(self) -> None:
+        self._stopped.set()
+
+    def count(self) -> Count:
+        """Its clock advances by one a call, since testpmd gives rates and not times.
+
+        Those are by testpmd's own clock, so the wait for its answer is not in them.
+        """
+        answer = self._ask("show port stats all")
+        received, sent = (
+            sum(map(int, re.findall(rf"{way}-pps:\s*(\d+)", answer))) for way in ("Rx", "Tx")
+        )
+        before = self._count
+        self._count = Count(before.received + received, before.sent + sent, before.clock + 1)
+        return self._count
+
+    def _ask(self, command: str) -> str:
+        assert self._process.stdin
+        with suppress(BrokenPipeError):  # Its last words say more.
+            self._process.stdin.write(f"{command}\n".encode())
+        return self._answer()
+
+    def _answer(self) -> str:
+        assert self._process.stdout
+        output, text = self._process.stdout.fileno(), ""
+        while "testpmd> " not in text:
+            data = select.select([output], [], [], ANSWER_SECONDS)[0] and os.read(output, 1 << 16)
+            if not data:
+                raise SetupError(f"{PROGRAM} stopped: {' '.join(text.splitlines()[-3:])}")
+            text += data.decode(errors="replace")
+        return text

@@ -1,0 +1,175 @@
+"""One measurement: put the ports on the right drivers, run the traffic, and take it all down."""
+
+import socket
+import statistics
+from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+
+from pydrv import ports
+from pydrv.apps.compare import sockets
+from pydrv.apps.compare.plan import Case, Result
+from pydrv.apps.compare.sampling import Application, Rates, counted_result, sample, timed_result
+from pydrv.apps.compare.testpmd import MODES, Testpmd
+from pydrv.errors import Error, SetupError
+from pydrv.host import binding
+from pydrv.host.pci import PciDevice
+from pydrv.kernel.interface import OWN_NAMESPACE, Interface
+from pydrv.xsk.port import Port
+
+KERNEL_MODES = {"kernel-zc": "zero-copy", "kernel-copy": "copy,native", "kernel-skb": "generic"}
+RING_SLOTS = 1024  # as pydrv and testpmd have
+
+
+@dataclass(frozen=True)
+class Bench:
+    """`a` is under test. `b` is its peer, on pydrv's driver wherever that is possible."""
+
+    a: PciDevice
+    b: PciDevice
+    cpus: Sequence[int]  # for a's application and for b's
+    icount: bool
+    repeats: int
+    duration: float
+
+    def check_cable(self) -> int:
+        """Returns the link's speed in Mbit/s."""
+        binding.bind([self.a, self.b], force=True)
+        with ExitStack() as stack:
+            pair = [self._open(stack, device, "pydrv", 1500) for device in (self.a, self.b)]
+            sockets.wait_for_links(pair)
+            sockets.check_cable(*pair)
+            return pair[0].link.speed
+
+    def measure(self, driver: str, case: Case, link_mbit: int) -> Result:
+        """For the kernel, the better of busy polling and interrupts."""
+        if driver == "dpdk" and self._one_group:
+            raise SetupError(
+                "the two ports are in one IOMMU group, which two processes cannot share"
+            )
+        results, errors = [], []
+        for options in [f"busy-poll={case.batch}", ""] if driver in KERNEL_MODES else [""]:
+            try:
+                if self.icount:
+                    results.append(self._count(driver, options, case))
+                else:
+                    results.append(self._time(driver, options, case, link_mbit))
+            except Error as error:
+                errors.append(error)
+        if not results:
+            raise errors[-1]
+        return max(results, key=lambda result: result.mpps)
+
+    def _time(self, driver: str, options: str, case: Case, link_mbit: int) -> Result:
+        with ExitStack() as stack:
+            far = self._arrange(stack, driver, case)
+            subject: Application
+            if driver == "dpdk":
+                subject, settings = self._testpmd(stack, [self.a], case, MODES[case.workload], far)
+            else:
+                near = self._open(stack, self.a, driver, case.mtu, options)
+                subject, settings = sockets.alone(near, case), _settings(near, driver, options)
+                sockets.wait_for_links([near])
+            repeats = self._sample(subject, sockets.peer(far, case))
+        return timed_result(driver, case, settings, repeats, link_mbit)
+
+    def _count(self, driver: str, options: str, case: Case) -> Result:
+        """With one CPU there is no peer, since the time that it waited would be counted."""
+        if driver == "dpdk":
+            return self._count_testpmd(case)
+        sending_cost = 0.0
+        if case.workload == "rxdrop":
+            sending_cost = 1e-6 / self._count("pydrv", "", case._replace(workload="txonly")).mpps
+        with ExitStack() as stack:
+            if case.workload == "l2fwd":
+                self._bind({self.a: driver, self.b: driver})
+                far = self._open(stack, self.b, driver, case.mtu, options)
+            else:
+                far = self._arrange(stack, driver, case)
+            near = self._open(stack, self.a, driver, case.mtu, options)
+            if case.workload == "l2fwd":
+                subject = sockets.closed_loop([near, far], case)
+            elif case.workload == "rxdrop":
+                subject = sockets.send_and_receive(far, near, case)
+            else:
+                subject = sockets.alone(near, case)
+            settings = _settings(near, driver, options)
+            sockets.wait_for_links([near, far])
+            return counted_result(driver, case, settings, self._sample(subject), sending_cost)
+
+    def _count_testpmd(self, case: Case) -> Result:
+        # Of testpmd's modes, only flowgen both sends and drops what it receives.
+        mode = "flowgen" if case.workload == "rxdrop" else MODES[case.workload]
+        # Printing a count takes it half a million instructions, which a longer reading dilutes.
+        seconds = 5 * self.duration
+        sending_cost = 0.0
+        if case.workload != "l2fwd":
+            with ExitStack() as stack:
+                far = self._arrange(stack, "dpdk", case)
+                subject, settings = self._testpmd(stack, [self.a], case, mode, far)
+                repeats = sample(subject, None, self.cpus, self.repeats, seconds)
+            sending_cost = 1 / max(1.0, statistics.median(rates.sent for rates in repeats))
+        if case.workload != "txonly":
+            self._bind({self.a: "dpdk", self.b: "dpdk"})
+            with ExitStack() as stack:
+                subject, settings = self._testpmd(stack, [self.a, self.b], case, mode, None)
+                repeats = sample(subject, None, self.cpus, self.repeats, seconds)
+        return counted_result("dpdk", case, settings, repeats, sending_cost)
+
+    def _sample(self, subject: Application, peer: Application | None = None) -> list[Rates]:
+        return sample(subject, peer, self.cpus, self.repeats, self.duration)
+
+    @property
+    def _one_group(self) -> bool:
+        return self.a.group == self.b.group
+
+    def _arrange(self, stack: ExitStack, driver: str, case: Case) -> Port:
+        """Give `a` to the driver, and open the peer."""
+        # An IOMMU group cannot be split between the kernel and VFIO.
+        peer_driver = driver if self._one_group else "pydrv"
+        self._bind({self.a: driver, self.b: peer_driver})
+        return self._open(stack, self.b, peer_driver, case.mtu)
+
+    def _bind(self, drivers: dict[PciDevice, str]) -> None:
+        # Whether the ports were in use was asked before the first change.
+        for_kernel = [device for device, driver in drivers.items() if driver in KERNEL_MODES]
+        binding.unbind(for_kernel)
+        binding.bind([device for device in drivers if device not in for_kernel], force=True)
+
+    def _open(
+        self, stack: ExitStack, device: PciDevice, driver: str, mtu: int, options: str = ""
+    ) -> Port:
+        spec = device.address
+        if driver in KERNEL_MODES:
+            if not device.interfaces:
+                raise SetupError(f"the kernel has no driver for {device}: load its module")
+            _enlarge_rings(device.interfaces[0])
+            spec = f"xdp:{device.interfaces[0]},{KERNEL_MODES[driver]},{options}".rstrip(",")
+        return stack.enter_context(ports.open(spec, mtu=mtu, link_timeout=0))
+
+    def _testpmd(
+        self, stack: ExitStack, devices: list[PciDevice], case: Case, mode: str, far: Port | None
+    ) -> tuple[Testpmd, str]:
+        seeded = len(devices) == 2 and case.workload == "l2fwd"
+        testpmd = stack.enter_context(Testpmd(devices, case, mode, self.cpus[0], seeded))
+        sockets.wait_for_links([far] if far else [])
+        testpmd.start()
+        return testpmd, testpmd.settings
+
+
+def _enlarge_rings(interface: str) -> None:
+    try:
+        with open(OWN_NAMESPACE, "rb") as namespace:
+            handle = Interface(namespace.fileno(), socket.if_nametoindex(interface))
+            handle.write("rings", {"rx": RING_SLOTS, "tx": RING_SLOTS})
+    except OSError as error:
+        raise SetupError(f"{interface} refused rings of {RING_SLOTS}: {error.strerror}") from error
+
+
+def _settings(port: Port, driver: str, options: str) -> str:
+    """Describes an open socket, whose mode is what the kernel says and not what was asked for."""
+    if driver not in KERNEL_MODES:
+        return "polling"
+    if port.zero_copy != (driver == "kernel-zc"):
+        raise SetupError(f"{port.name} came up with zero_copy={port.zero_copy}")
+    return "busy polling" if options else "interrupts"
