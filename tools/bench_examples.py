@@ -20,7 +20,7 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "examples"))
 
-from traffic import arp, mac_of, ping, udp
+from traffic import arp, mac_of, ping, tcp, udp
 
 import pydrv
 from pydrv import sim
@@ -84,6 +84,8 @@ def offer_traffic(name, ports, flows, size):
             frames.append(ping(sender, US, to))
         elif name == "echo_service":
             frames.append(udp(sender, sport, US, 7, to))
+        elif name == "firewall" and flow % 2:  # Both, since an absent header costs nothing.
+            frames.append(tcp(sender, sport, SERVER, 443, flags=0x10))
         else:
             frames.append(udp(sender, sport, SERVER, 53, to))
     if name in ("switch", "router", "nat"):

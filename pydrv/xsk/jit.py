@@ -129,8 +129,8 @@ def _explain(function: Any, error: Exception) -> UsageError:
     report = re.sub(r"Failed in nopython.*\s*", "", report)
     report = re.sub(r" found for signature:\s*>>>", ":", report)
     cause = [report.partition("\n")[0], *re.findall(r"TypingError: (.*)", report)][-1]
-    if "NRT required" in report:
-        cause = "it makes a new array or other object"
+    if "NRT required" in report or "returning of array" in report:
+        cause = "it makes a new array or other object, or calls something that returns one"
     file, line = function.__code__.co_filename, function.__code__.co_firstlineno
     if place := re.search(rf'{re.escape(Path(file).name)}(", line | \()(\d+)', report):
         line = place[2]
