@@ -89,36 +89,55 @@ cdef inline int forward(Forwarder loop, Pump source, Pump sink) except -1 nogil:
     source.pull(room)
     if used(source.rx):
         kept = taken = source.take(loop.rows, NULL, room, unused(sink.tx))
-        if loop.swapping:  # Naming the function lets the compiler put it inside the loop.
-            kept = handle(loop, source, taken, swap_addresses, NULL)
+        if loop.swapping:
+            swap_all(source.umem.base, loop.rows, taken)
         elif loop.handler is not None:
-            kept = handle(loop, source, taken, loop.handler.function, loop.handler.context)
+            kept = handle(loop, source, taken)
         sink.give(loop.rows, kept)
     if in_flight(sink) or used(sink.completion):
         sink.push()
     return taken
 
 
-cdef inline uint32_t handle(Forwarder loop, Pump source, uint32_t n, handler_function function,
-                            void *context) noexcept nogil:
+cdef inline void prefetch_first(const uint8_t *base, const Desc *rows, size_t n) noexcept nogil:
+    cdef size_t i
+    for i in range(min(n, <size_t>PREFETCH_AHEAD)):
+        prefetch_to_write(base + rows[i].addr)
+
+
+cdef void swap_all(uint8_t *base, const Desc *row, size_t n) noexcept nogil:
+    """handle() for the one handler that is known to keep every packet as long as it is."""
+    cdef const Desc *end = row + n
+    prefetch_first(base, row, n)
+    while row != end:
+        if row + PREFETCH_AHEAD < end:
+            prefetch_to_write(base + row[PREFETCH_AHEAD].addr)
+        swap_addresses(base + row.addr, row.len, 0, NULL)
+        row += 1
+
+
+cdef uint32_t handle(Forwarder loop, Pump source, size_t n) noexcept nogil:
     """Call the handler on each row, and close up the rows that it keeps."""
+    cdef handler_function function = loop.handler.function
+    cdef void *context = loop.handler.context
     cdef uint8_t *base = source.umem.base
     cdef Desc *row = loop.rows
     cdef Desc *kept = row
     cdef Desc *end = row + n
-    cdef uint32_t length, room, chain_room, i
-    for i in range(min(n, <uint32_t>PREFETCH_AHEAD)):
-        prefetch_to_write(base + row[i].addr)
+    cdef uint32_t length, room, chain_room
+    prefetch_first(base, row, n)
     while row != end:
-        if end - row > PREFETCH_AHEAD:
+        if row + PREFETCH_AHEAD < end:
             prefetch_to_write(base + row[PREFETCH_AHEAD].addr)
         if row.options:
-            length = handle_chain(loop, source.umem, row, function, context, &chain_room)
+            length = handle_chain(loop, source.umem, row, &chain_room)
             room = chain_room
         else:
             room = room_from(source.umem, row.addr)
             length = function(base + row.addr, row.len, room, context)
-        if 0 < length <= room:
+        if length == row.len and kept == row and not row.options:
+            kept += 1
+        elif 0 < length <= room:
             kept[0] = Desc(row.addr, row.len if row.options else length, row.options)
             kept += 1
         else:
@@ -129,8 +148,7 @@ cdef inline uint32_t handle(Forwarder loop, Pump source, uint32_t n, handler_fun
     return kept - loop.rows
 
 
-cdef uint32_t handle_chain(Forwarder loop, Umem umem, Desc *part, handler_function function,
-                           void *context, uint32_t *room) noexcept nogil:
+cdef uint32_t handle_chain(Forwarder loop, Umem umem, Desc *part, uint32_t *room) noexcept nogil:
     """A handler sees one piece of memory, so a packet of several frames is copied out and back."""
     cdef uint32_t length = packet_length(umem, part), done = 0
     cdef const Desc *last = part
@@ -138,7 +156,7 @@ cdef uint32_t handle_chain(Forwarder loop, Umem umem, Desc *part, handler_functi
         last = next_part(umem, last)
     room[0] = length - last.len + room_from(umem, last.addr)
     gather(umem, part, loop.scratch)
-    length = function(loop.scratch, length, room[0], context)
+    length = loop.handler.function(loop.scratch, length, room[0], loop.handler.context)
     if not 0 < length <= room[0]:
         return length
     while part.options & CONTINUED and done + part.len < length:

@@ -1,4 +1,4 @@
-from libc.stdint cimport uint8_t, uint32_t, uintptr_t
+from libc.stdint cimport uint8_t, uint32_t, uint64_t, uintptr_t
 from libc.string cimport memcpy
 
 # Called for each packet. It may change `room` bytes at `data`, and returns the packet's new
@@ -22,11 +22,10 @@ cdef inline Handler make_handler(handler_function function, void *context=NULL, 
 cdef inline uint32_t swap_addresses(
     uint8_t *data, uint32_t length, uint32_t room, void *context
 ) noexcept nogil:
-    cdef uint8_t destination[6]
-    cdef uint8_t source[6]
-    if length >= 12:
-        memcpy(destination, data, 6)
-        memcpy(source, &data[6], 6)
-        memcpy(data, source, 6)
-        memcpy(&data[6], destination, 6)
+    cdef uint64_t destination, source  # Each with two bytes too many, so that one load does.
+    if length >= 14:
+        memcpy(&destination, data, 8)
+        memcpy(&source, &data[6], 8)
+        memcpy(data, &source, 8)
+        memcpy(&data[6], &destination, 6)
     return length
