@@ -50,7 +50,7 @@ def test_closing_wakes_a_sleeper_in_another_thread(cable):
 
 
 def test_closing_under_circling_traffic_returns_every_frame(cable):
-    umem = pydrv.Umem(1024)
+    umem = pydrv.Umem(4096)
     near, far = listen(cable.near, umem), listen(cable.far, umem)
     held = umem.batch(numbered(10))
     near.send(umem.batch(numbered(100)))
@@ -60,8 +60,8 @@ def test_closing_under_circling_traffic_returns_every_frame(cable):
     far.close()
     assert isinstance(loop.outcome(), ClosedError)
     near.close()
-    assert umem.audit()["free"] == 1024
-    assert packets(umem.batch(numbered(1024))) == numbered(1024)
+    assert umem.audit()["free"] == 4096
+    assert packets(umem.batch(numbered(4096))) == numbered(4096)
 
 
 def test_a_batch_outlives_its_socket(cable):

@@ -199,6 +199,7 @@ def test_a_slow_application_accounts_for_all_it_was_offered(cable):
     assert set(delivered) <= set(numbered(2000))
 
 
+@pytest.mark.slow
 def test_ping_pong_with_a_sleep_before_every_packet(cable, monkeypatch):
     """A lost interrupt would last as long as a nap, so naps are made to outlast the test."""
     monkeypatch.setattr("pydrv.xsk.waiting.SPIN", 0)

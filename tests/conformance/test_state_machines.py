@@ -10,7 +10,7 @@ from tests.conformance.machines import GUARD, BatchMachine, RingMachine, Traffic
 from tests.conformance.rig import COUNTS_OVERFLOW, PATIENCE
 
 STEPS = 600
-SEEDS = range(2)
+SEEDS = [0, pytest.param(1, marks=pytest.mark.slow)]
 
 
 def exercise(cable, random, machines):

@@ -13,7 +13,7 @@ import pydrv
 from pydrv.errors import DeviceError, LinkError, SetupError, UsageError
 from tests.conformance.rig import PATIENCE
 from tests.conformance.test_pitfalls import listen, receive
-from tests.traffic import numbered, packets
+from tests.traffic import eventually, numbered, packets
 
 SETTINGS = """
     for name in near far; do
@@ -71,6 +71,7 @@ def test_a_refusal_names_the_fix_and_changes_nothing(namespace, spec, options, e
     assert (namespace.run(SETTINGS), os.listdir("/proc/self/fd")) == before
 
 
+@pytest.mark.slow
 def test_a_port_opens_once(namespace):
     with pydrv.open("xdp:near"), pytest.raises(SetupError, match="open already"):
         pydrv.open("xdp:near")
@@ -102,6 +103,7 @@ def test_closing_puts_everything_back(namespace):
     assert namespace.run(SETTINGS) == before
 
 
+@pytest.mark.slow
 def test_a_kill_puts_everything_back(namespace):
     before = namespace.run(SETTINGS)
     code = "s = pydrv.open('xdp:near', queues=2, mtu=9000).socket(pydrv.Umem(64), 1); input('\\n')"
@@ -116,6 +118,7 @@ def test_a_kill_puts_everything_back(namespace):
     assert namespace.run(SETTINGS) == before
 
 
+@pytest.mark.slow
 def test_a_port_that_is_dropped_or_left_open_at_exit_is_closed(namespace):
     before = namespace.run(SETTINGS)
     pydrv.open("xdp:near", queues=2).socket(pydrv.Umem(64), 1)
@@ -171,8 +174,7 @@ def test_traffic_reaches_open_queues_or_is_counted(namespace):
         for queue in range(4):
             near.socket(umem, queue, rx=0).send(umem.batch(numbered(queue + 1)))
         assert [receive(receivers[0], 1), receive(receivers[3], 4)] == [numbered(1), numbered(4)]
-        while far.counters().dropped < 5:
-            pass
+        eventually(lambda: far.counters().dropped >= 5)
     counted = {queue: (c.rx_packets, c.drops) for queue, c in far.counters().queues.items()}
     unread = {1: (0, {"rx_no_socket": 2}), 2: (0, {"rx_no_socket": 3})}
     assert counted == {0: (1, {}), **unread, 3: (4, {})}
@@ -216,6 +218,7 @@ def test_a_deleted_interface_ends_the_wait(namespace):
         assert port.link.reason == "the interface has gone"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("dropped", "message"),
     [
