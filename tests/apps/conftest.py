@@ -29,14 +29,6 @@ def short_naps(monkeypatch):
     monkeypatch.setattr(waiting, "LONGEST_NAP", 0.002)
 
 
-@pytest.fixture(autouse=True)
-def ctrl_c():
-    """A shell starts its background jobs with SIGINT ignored, which children would inherit."""
-    before = signal.signal(signal.SIGINT, signal.default_int_handler)
-    yield
-    signal.signal(signal.SIGINT, before)
-
-
 @pytest.fixture
 def command(monkeypatch, capsys):
     """Runs the command line in this process, which is many times quicker than starting one."""
