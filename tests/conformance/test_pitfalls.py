@@ -191,12 +191,27 @@ def test_a_slow_application_accounts_for_all_it_was_offered(cable):
     for turn in range(20):
         sender.send(numbered(100, first=100 * turn))
         delivered += packets(socket.receive(10))
-        if cable.drops_when_starved:  # A software NIC gives up on packets when this is read.
-            socket.statistics()
     delivered += cable.settle(sender.send, lambda: packets(socket.receive()))
-    assert len(delivered) < 1000 or not cable.far.simulated
+    assert len(delivered) < 1000 or not cable.namespace  # Other cables hold packets back.
     assert delivered == sorted(set(delivered))
     assert set(delivered) <= set(numbered(2000))
+
+
+@pytest.mark.parametrize("name", ["sim:82599", "sim:82576"])
+def test_ten_times_too_much_is_delivered_or_counted_by_the_nic(name):
+    with pydrv.open(name) as port:
+        socket, delivered = listen(port, pydrv.Umem(1024)), []
+        for turn in range(50):
+            pydrv.sim.offer(port, numbered(100, first=100 * turn))
+            delivered += packets(socket.receive(10))
+        assert len(delivered) == 500
+        while batch := packets(socket.receive()):
+            delivered += batch
+        statistics = socket.statistics()
+        assert delivered == sorted(set(delivered))
+        assert len(delivered) == port.counters().rx_packets < 1500
+        assert statistics.rx_dropped + statistics.rx_ring_full == 5000 - len(delivered)
+        assert port.counters().dropped == 5000 - len(delivered)
 
 
 @pytest.mark.slow
