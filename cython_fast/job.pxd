@@ -13,6 +13,7 @@ cdef class Job:
     cdef uint32_t batch
     cdef bint busy
     cdef uint32_t stopping
+    cdef int alarm  # An eventfd with which stop() ends a sleep.
     cdef bint finished
 
     cdef int turn(self) except -1 nogil

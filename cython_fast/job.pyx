@@ -2,6 +2,7 @@
 
 from cpython.sequence cimport PySequence_Fast_ITEMS
 from libc.stdlib cimport calloc, free
+from posix.unistd cimport close
 
 from pydrv._fast.cpu cimport load_acquire, monotonic, store_release
 from pydrv._fast.driver cimport enter_driver
@@ -11,6 +12,7 @@ from pydrv._fast.socket cimport Socket
 from pydrv._fast.umem cimport BATCHES, Umem, begin_stint, end_stint
 
 import math
+import os
 import threading
 
 from pydrv.errors import UsageError
@@ -25,6 +27,10 @@ cdef enum:
 
 cdef class Job:
     """A loop over some sockets. It spins under load and, unless `busy`, sleeps when idle."""
+
+    def __cinit__(self):
+        self.alarm = -1
+        self.alarm = os.eventfd(0)
 
     def __init__(self, sockets, batch, busy):
         if not isinstance(batch, int) or not 1 <= batch <= MAX_BATCH:
@@ -41,6 +47,7 @@ cdef class Job:
 
     def __dealloc__(self):
         free(self.rows)
+        close(self.alarm)
 
     cdef int turn(self) except -1 nogil:
         """Serve each socket once, without blocking. Returns 0 if there was nothing to do."""
@@ -58,15 +65,18 @@ cdef class Job:
         interval = SIGNAL_INTERVAL if main else math.inf
         patience = SIGNAL_INTERVAL if self.busy else SPIN
         with occupying(self.sockets):
-            while not (self.stopping or self.finished) and deadline.remaining:
+            while not (self.stopping or self.finished):
                 if self.spin(min(interval, deadline.remaining), patience):
                     sleep = Deadline(min(self.longest_sleep(), deadline.remaining))
                     if not self.busy:
-                        Sleeper(list(self.sockets)).sleep_until(self.has_work, sleep)
+                        Sleeper(list(self.sockets)).sleep_until(self.has_work, sleep, self.alarm)
+                if not deadline.remaining:
+                    break
 
     def stop(self):
         """Make run() return soon, and for good. Any thread may call this."""
         store_release(&self.stopping, True)
+        os.eventfd_write(self.alarm, 1)
 
     @property
     def stopped(self):

@@ -5,7 +5,6 @@ import platform
 
 import pytest
 
-
 pytestmark = [
     pytest.mark.slow,
     pytest.mark.skipif(

@@ -13,7 +13,7 @@ from pydrv.xsk.port import Port
 
 T = TypeVar("T")
 
-GLANCE = 0.05  # seconds between looks at `until`
+GLANCE = 0.02  # seconds between looks at `until`
 STOP_TIMEOUT = 10.0
 
 

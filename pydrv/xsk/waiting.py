@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 SPIN = 200e-6  # Under load the next packet comes sooner than a sleep would end.
 SHORTEST_NAP = 100e-6
-LONGEST_NAP = 0.2  # A sleeper notices this soon that it was stopped or its device has failed.
+LONGEST_NAP = 0.2  # A sleeper notices this soon that its socket was closed or has failed.
 
 
 class Deadline:
@@ -62,10 +62,10 @@ class Sleeper:
             return self._nap
         return LONGEST_NAP
 
-    def sleep_until(self, woken: Callable[[], object], deadline: Deadline) -> None:
+    def sleep_until(self, woken: Callable[[], object], deadline: Deadline, *alarms: int) -> None:
         while deadline.remaining:
             interrupts = select.poll()
-            for fd in self.arm():
+            for fd in (*self.arm(), *alarms):
                 interrupts.register(fd, select.POLLIN)
             if woken():
                 return
