@@ -28,4 +28,4 @@ for _ in $(seq 120); do
     kill -0 $forwarder 2>/dev/null || exit 1
     ip netns exec host0 ping -c 1 -W 1 10.0.0.13 >/dev/null && break
 done
-ip netns exec host0 ping -q -c 100 -i 0.02 -W 30 10.0.0.13
+ip netns exec host0 ping -q -c 20 -i 0.2 -w 120 10.0.0.13
