@@ -234,7 +234,8 @@ cdef class Engine(Ticker):
             queue.prefetched, queue.tail_register = prefetched, self.register(tail_offset)
             queue.base, queue.slots = base, slots
             queue.head = queue.tail = queue.unreported = head
-            queue.running, queue.stopping, queue.starved_ticks = True, False, 0
+            queue.running, queue.stopping = True, False
+            queue.starved_ticks, queue.outrun = 0, False
             queue.idle = queue.stuck = slots <= SMALLEST_RING
         list_active(self.nic)
         self.leave()

@@ -25,7 +25,7 @@ cdef void note_starvation(Nic *nic) noexcept nogil:
     cdef Queue *queue
     cdef uint32_t index
     cdef bint alone = nic.listeners == 1 and nic.tx_count <= 1
-    nic.receiver_thread = pthread_self()
+    nic.receiver_thread, nic.behind = pthread_self(), waiting(&nic.buffer) > 0
     for index in range(nic.rx_count):
         queue = nic.active_rx[index]
         if not queue.wanted:
@@ -42,11 +42,13 @@ cdef void note_starvation(Nic *nic) noexcept nogil:
 
 cdef void stop_waiting(Nic *nic) noexcept nogil:
     """Drop the frames of every queue that its driver has left without descriptors."""
+    cdef Queue *queue
     cdef uint32_t index
     cdef bint gave_up = False
     for index in range(nic.rx_count):
-        if nic.active_rx[index].starved_ticks > 0 and not nic.active_rx[index].stuck:
-            nic.active_rx[index].stuck = gave_up = True
+        queue = nic.active_rx[index]
+        if (queue.starved_ticks > 0 or queue.outrun) and not queue.stuck:
+            queue.stuck = gave_up = True
     if gave_up:
         receive(nic)
 
@@ -73,10 +75,20 @@ cdef double pause_until(Nic *nic, bint by_receiver) noexcept nogil:
     return nic.full_since + nic.patience
 
 
+cdef void note_overload(Nic *nic) noexcept nogil:
+    cdef uint32_t index
+    nic.behind = False
+    if waiting(&nic.buffer) and is_receiver_thread(nic):
+        for index in range(nic.rx_count):
+            nic.active_rx[index].outrun = nic.active_rx[index].head == nic.active_rx[index].tail
+
+
 cdef void arrive(Nic *nic, const uint8_t *data, uint32_t length, uint32_t damage) noexcept nogil:
     """A frame comes off the cable into the packet buffer."""
     if not nic.settings.rx_enabled:
         return
+    if nic.behind:
+        note_overload(nic)
     if waiting(&nic.buffer) >= nic.buffer_limit:
         stop_waiting(nic)
     if waiting(&nic.buffer) >= nic.buffer_limit or not push(

@@ -37,6 +37,7 @@ cdef void fetch_descriptors(Nic *nic, Queue *queue) noexcept nogil:
     if not sample_tail(nic, queue):
         return
     queue.starved_ticks, queue.stuck = -TICKS_PER_ROUND if waiting(&nic.buffer) else 0, False
+    queue.outrun &= waiting(&nic.buffer) > 0
     if queue.idle:
         queue.idle = False
         list_active(nic)

@@ -62,6 +62,7 @@ cdef struct Queue:
     bint wanted  # a frame from the cable found no descriptor during this tick
     int starved_ticks  # such ticks since the tail last moved
     double starved_since
+    bint outrun  # its own thread has sent it more while earlier frames were still waiting
     bint idle  # a ring of the smallest size that has never had a descriptor: nobody reads it
     bint stuck  # such frames are dropped until the tail moves
     # Tx
@@ -160,6 +161,7 @@ cdef struct Nic:
     bint paused  # Tx is waiting for room at the peer
     double pause_ends
     size_t receiver_thread
+    bint behind  # The driver's last tick left frames in the packet buffer.
     double full_since
     double patience  # seconds that a receiver in another thread may be off the CPU
     uint64_t tx_per_tick
