@@ -67,9 +67,19 @@ def test_a_software_nic_is_sent_to_the_lab():
 @pytest.fixture
 def report():
     conditions = {
-        **{"chip": "82599", "driver": "ixgbe", "kernel": "6.14", "processor": "[a] CPU"},
-        **{"cores": 2, "iommu": "identity", "flows": 1, "batch": 64, "repeats": 1, "duration": 1},
-        **{"link_mbit": 10_000, "emulated": True, "icount": False},
+        "chip": "82599",
+        "driver": "ixgbe",
+        "kernel": "6.14",
+        "processor": "[a] CPU",
+        "cores": 2,
+        "iommu": "identity",
+        "flows": 1,
+        "batch": 64,
+        "repeats": 1,
+        "duration": 1,
+        "link_mbit": 10_000,
+        "emulated": True,
+        "icount": False,
     }
     results = [
         timed_result(driver, case("l2fwd"), "busy polling", [forwarded(pps)], 10_000)
