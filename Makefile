@@ -39,7 +39,7 @@ asan: .venv/installed-dev test-packages
 	CFLAGS="-fsanitize=address -fno-omit-frame-pointer" LDFLAGS=-fsanitize=address \
 		python setup.py --quiet build --build-base build/asan --build-lib "$(ASAN)"
 	LD_PRELOAD=$$(gcc -print-file-name=libasan.so) ASAN_OPTIONS=detect_leaks=0 \
-		PYTHONMALLOC=malloc PYTHONSAFEPATH=1 PYTHONPATH="$(ASAN)" \
+		PYTHONMALLOC=malloc PYTHONSAFEPATH=1 PYTHONPATH="$(ASAN):$(CURDIR)" \
 		$(PYTEST) -p pydrv -o pythonpath= --capture=sys -m "not lab and not slow"
 
 clean:

@@ -3,12 +3,12 @@
 import itertools
 import json
 import os
+import select
 import socket
 import subprocess
 import sys
 import tempfile
 import threading
-import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
@@ -183,18 +183,17 @@ def _software_82599(scratch: Path, trace: Path | None) -> Iterator[list[Path]]:
         server = subprocess.Popen(
             [sys.executable, "-P", "-m", "pydrv.sim.serve", *options, *sockets],
             stdin=subprocess.PIPE,  # it ends when this closes, however we end
-            stdout=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
             stderr=faults,
             process_group=0,
         )
     with server:
         try:
-            deadline = time.monotonic() + SERVER_SECONDS
-            while not all(path.is_socket() for path in sockets):
-                if server.poll() is not None or time.monotonic() > deadline:
-                    output = "\n".join(_lines(scratch / "faults"))
-                    raise SetupError(f"the software 82599 did not start.\n{output}")
-                time.sleep(0.02)
+            assert server.stdout
+            answered = select.select([server.stdout], [], [], SERVER_SECONDS)[0]
+            if not answered or server.stdout.readline() != b"ready\n":
+                output = "\n".join(_lines(scratch / "faults"))
+                raise SetupError(f"the software 82599 did not start.\n{output}")
             yield sockets
         finally:
             server.kill()

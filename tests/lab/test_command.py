@@ -130,3 +130,34 @@ def test_a_failed_build_says_why_and_leaves_no_image(tmp_path):
     assert done.returncode == 1
     assert "name another Debian mirror" in done.stderr
     assert [path.name for path in (tmp_path / "pydrv").iterdir()] == ["lab.lock"]
+
+
+def test_anybodys_device_server_is_attached(tmp_path):
+    serve = [sys.executable, "-m", "pydrv.sim.serve", "a", "b"]
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen(serve, cwd=tmp_path, **pipes) as server:
+        assert server.stdout.readline() == b"ready\n"
+        script = "cat /sys/class/net/eth*/device/device"
+        command = [*LAB, "run", "--cpus", "1", "--nic", "vfio-user:a,b", "sh", "-c", script]
+        done = subprocess.run(command, cwd=tmp_path, input="", capture_output=True, text=True)
+    assert done.stdout.split() == ["0x10fb", "0x10fb"], done.stderr
+
+
+def test_dma_to_an_unmapped_address_fails_the_run():
+    stray_ring = """if True:
+        import pydrv
+        from pydrv.host import binding, pci
+        binding.bind([pci.find_device("01:00.0")])
+        with pydrv.open("01:00.0") as port:
+            # Transmit queue 1: its base, length, enable bit and tail.
+            for offset, value in (0x6040, 0x5000), (0x6048, 1024), (0x6068, 1 << 25), (0x6058, 1):
+                port.device.bar.write32(offset, value)
+            port.device.sleep(0.1)
+        print("the guest noticed nothing")
+    """
+    command = [*LAB, "run", "--cpus", "1", "--nic", "82599", "python", "-c", stray_ring]
+    done = subprocess.run(command, input="", capture_output=True, text=True)
+    assert done.stdout == "the guest noticed nothing\n", done.stderr
+    assert done.returncode == 1
+    assert "the software 82599 caught its driver" in done.stderr
+    assert "0x5000" in done.stderr

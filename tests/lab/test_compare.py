@@ -1,0 +1,64 @@
+"""`pydrv compare` on QEMU's igb, with the real kernel and the real DPDK."""
+
+import json
+
+from pydrv.apps.compare.plan import DRIVERS, WORKLOADS
+
+STATE = "cd /sys/bus/pci/devices; realpath 0000:0[12]:00.0/driver; cat 0000:0[12]:00.0/net/*/flags"
+
+
+def compare(lab, options):
+    report = json.loads(lab.run(f"pydrv compare 01:00.0 02:00.0 --json {options}").stdout)
+    assert report["missing"] == []
+    return report["conditions"], {(r["driver"], r["workload"]): r for r in report["results"]}
+
+
+def test_instructions_are_counted_for_every_driver_and_workload(boot_lab):
+    lab = boot_lab(icount=True)
+    conditions, results = compare(lab, "--sizes 64 --repeats 1 --duration 10ms")
+    assert conditions["emulated"]
+    assert conditions["icount"]
+    assert set(results) == {(driver, workload) for driver in DRIVERS for workload in WORKLOADS}
+    # These are counts, not times, so the host's load does not move them.
+    for workload in WORKLOADS:
+        cost = {driver: results[driver, workload]["instructions_per_packet"] for driver in DRIVERS}
+        assert 0 < cost["pydrv"] < min(cost["dpdk"], cost["kernel-zc"]), cost
+        assert cost["kernel-zc"] < min(cost["kernel-copy"], cost["kernel-skb"]), cost
+
+
+def test_rates_are_taken_against_a_peer_and_the_ports_are_put_back(igb):
+    igb.run("pydrv bind 02:00.0; ip link set eth0 up")
+    state = f"{STATE} 2>/dev/null || true"
+    before = igb.run(state).stdout
+    options = "--drivers pydrv,kernel-zc,dpdk --workloads l2fwd --sizes 1500 --flows 10 --repeats 2"
+    conditions, results = compare(igb, options)
+    assert (conditions["chip"], conditions["link_mbit"]) == ("82576", 1000)
+    assert len(results) == 3
+    for result in results.values():
+        assert min(result["repeats"]) <= result["mpps"] <= max(result["repeats"])
+        assert 0 <= result["loss"] < 1
+        assert result["instructions_per_packet"] is None
+    assert igb.run(state).stdout == before
+
+
+def test_ctrl_c_puts_the_ports_back(igb):
+    before = igb.run(STATE).stdout
+    job = igb.start("pydrv compare 01:00.0 02:00.0 --drivers dpdk --duration 1h")
+    job.wait_for("dpdk rxdrop")
+    igb.run("until pgrep dpdk-testpmd; do sleep 0.2; done")
+    done = job.stop(check=False)
+    assert (done.returncode, "Interrupted" in done.stdout) == (130, True), done.stderr
+    assert igb.run(STATE).stdout == before
+    assert igb.run("pgrep dpdk-testpmd", check=False).stdout == ""
+
+
+def test_ports_that_are_in_use_or_not_cabled_together_are_refused(igb):
+    igb.run("ip link set eth3 up; ip address add 10.0.0.1/24 dev eth3")
+    done = igb.run("pydrv compare eth2 eth3", check=False)
+    assert done.returncode == 1
+    assert "10.0.0.1" in done.stderr
+
+    done = igb.run("pydrv compare eth1 eth2", check=False)
+    assert done.returncode == 1
+    assert "join the two with a cable" in done.stderr
+    assert igb.run("ls /sys/class/net").stdout.split() == ["eth0", "eth1", "eth2", "eth3", "lo"]
