@@ -88,7 +88,10 @@ def test_a_full_rx_ring_is_counted(cable):
     cable.until(lambda: len(receiver.socket.rings.rx) == 8)
     if cable.kernel or cable.drops_when_starved:
         cable.until(lambda: receiver.socket.statistics().rx_ring_full)
-    assert cable.settle(sender.send, receiver.take_and_refill)[:8] == numbered(8)
+    if cable.retries_when_full:  # From here on it uses a frame twice: see docs/af-xdp.md.
+        assert receiver.receive(8)[:8] == numbered(8)
+    else:
+        assert cable.settle(sender.send, receiver.take_and_refill)[:8] == numbered(8)
 
 
 def test_an_empty_fill_ring_is_counted(cable):

@@ -124,7 +124,9 @@ def test_small_rings_go_round(cable, size, burst):
 
 def test_one_burst_larger_than_the_nics_ring(cable):
     """HW_SW_MAX_RING_SIZE"""
-    receiver, sender = cable.receiver(pydrv.Umem(2048), rx=1024), cable.sender()
+    # Linux's igb must not run out of frames, and its ixgbe must not fill the Rx ring.
+    receiver = cable.receiver(pydrv.Umem(2048), rx=2048 if cable.kernel_driver == "ixgbe" else 1024)
+    sender = cable.sender()
     entries = [sender.place(data) for data in numbered(120)] * 17
     sender.post(entries)
     assert sender.completions(2040) == [addr for addr, _, _ in entries]
