@@ -53,6 +53,7 @@ def compare(
                 _measure_driver(bench, driver, plan, link_mbit, report, progress)
         except KeyboardInterrupt:
             report.interrupted = True
+        bench.take_from_kernel()
     if not emulated:  # An emulated link has a speed in name only.
         report.errors += [
             f"{result.driver} {result.workload} at {result.size} bytes gave "

@@ -90,8 +90,9 @@ def _per_second(before: Count, after: Count) -> tuple[float, float]:
 
 
 def _busy_seconds() -> float:
-    user, nice, system, _, _, irq, softirq = map(int, Path("/proc/stat").read_text().split()[1:8])
-    return (user + nice + system + irq + softirq) / os.sysconf("SC_CLK_TCK")
+    """All CPUs' time that was not idle. Idle time is exact, where the other kinds are sampled."""
+    idle, iowait = map(int, Path("/proc/stat").read_text().split()[4:6])
+    return time.monotonic() * (os.cpu_count() or 1) - (idle + iowait) / os.sysconf("SC_CLK_TCK")
 
 
 def timed_result(

@@ -19,6 +19,8 @@ from pydrv.xsk.port import Port
 
 KERNEL_MODES = {"kernel-zc": "zero-copy", "kernel-copy": "copy,native", "kernel-skb": "generic"}
 RING_SLOTS = 1024  # as pydrv and testpmd have
+# Left to itself igb spaces interrupts further for large frames, and the wait would count as work.
+COUNTED_INTERRUPT_MICROSECONDS = 50
 
 
 @dataclass(frozen=True)
@@ -32,9 +34,13 @@ class Bench:
     repeats: int
     duration: float
 
+    def take_from_kernel(self) -> None:
+        """Which also makes the kernel's driver forget how it was tuned."""
+        binding.bind([self.a, self.b], force=True)
+
     def check_cable(self) -> int:
         """Returns the link's speed in Mbit/s."""
-        binding.bind([self.a, self.b], force=True)
+        self.take_from_kernel()
         with ExitStack() as stack:
             pair = [self._open(stack, device, "pydrv", 1500) for device in (self.a, self.b)]
             sockets.wait_for_links(pair)
@@ -143,7 +149,8 @@ class Bench:
         if driver in KERNEL_MODES:
             if not device.interfaces:
                 raise SetupError(f"the kernel has no driver for {device}: load its module")
-            _enlarge_rings(device.interfaces[0])
+            counted_igb = self.icount and device.driver == "igb"
+            _tune(device.interfaces[0], COUNTED_INTERRUPT_MICROSECONDS if counted_igb else 0)
             spec = f"xdp:{device.interfaces[0]},{KERNEL_MODES[driver]},{options}".rstrip(",")
         return stack.enter_context(ports.open(spec, mtu=mtu, link_timeout=0))
 
@@ -157,13 +164,15 @@ class Bench:
         return testpmd, testpmd.settings
 
 
-def _enlarge_rings(interface: str) -> None:
+def _tune(interface: str, pace: int) -> None:
     try:
         with open(OWN_NAMESPACE, "rb") as namespace:
             handle = Interface(namespace.fileno(), socket.if_nametoindex(interface))
             handle.write("rings", {"rx": RING_SLOTS, "tx": RING_SLOTS})
+            if pace:
+                handle.write("coalesce", {"rx_coalesce_usecs": pace, "tx_coalesce_usecs": pace})
     except OSError as error:
-        raise SetupError(f"{interface} refused rings of {RING_SLOTS}: {error.strerror}") from error
+        raise SetupError(f"{interface} could not be tuned: {error.strerror}") from error
 
 
 def _settings(port: Port, driver: str, options: str) -> str:
