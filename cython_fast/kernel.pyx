@@ -17,6 +17,13 @@ cdef extern from "<sys/socket.h>" nogil:
     ssize_t send(int fd, const void *buffer, size_t length, int flags)
     ssize_t recv(int fd, void *buffer, size_t length, int flags)
 
+cdef extern from "<poll.h>" nogil:
+    enum: POLLOUT
+    struct pollfd:
+        int fd
+        short events, revents
+    int poll(pollfd *fds, unsigned long count, int timeout)
+
 cdef struct Gate:  # Shared with the XDP program, which drops packets beyond those allowed.
     uint64_t admitted, allowed
 
@@ -70,7 +77,7 @@ cdef class KernelDriver(Driver):
             send_copies(self)
         elif self.busy_poll:  # With the interrupt held back, completions too need a call.
             if produced(self.tx) != produced(self.completion):
-                wake_tx(self)
+                busy_poll_tx(self)
         elif used(self.tx) and (asks_for_wakeup(self.tx) or not self.need_wakeup):
             wake_tx(self)
         return 0
@@ -106,6 +113,16 @@ cdef inline bint asks_for_wakeup(Ring ring) noexcept nogil:
 cdef inline ssize_t wake_tx(KernelDriver driver) noexcept nogil:
     driver.tx_wakeups += 1
     return send(driver.fd, NULL, 0, MSG_DONTWAIT)
+
+
+cdef void busy_poll_tx(KernelDriver driver) noexcept nogil:
+    """A busy poll runs the Rx queue's handler. Where Tx has its own, only poll() wakes that."""
+    cdef uint32_t before = consumed(driver.tx)
+    cdef pollfd socket = pollfd(driver.fd, POLLOUT, 0)
+    wake_tx(driver)
+    if used(driver.tx) and consumed(driver.tx) == before:
+        driver.tx_wakeups += 1
+        poll(&socket, 1, 0)
 
 
 cdef void send_copies(KernelDriver driver) noexcept nogil:

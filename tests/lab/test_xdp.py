@@ -37,6 +37,7 @@ def test_tagged_tcp_crosses_fwd_and_a_kill_leaves_no_trace(lab):
 def test_zero_copy_without_need_wakeup_and_with_busy_polling(lab):
     lab.run("sysctl -qw net.ipv6.conf.eth0.disable_ipv6=1 net.ipv6.conf.eth1.disable_ipv6=1")
     code = """
+        import time
         import pydrv
         from tests.traffic import numbered, packets
 
@@ -58,6 +59,11 @@ def test_zero_copy_without_need_wakeup_and_with_busy_polling(lab):
                 far.send(far.receive())
                 returned += [data for data in packets(near.receive()) if [data] != numbered(1)]
             assert returned == numbered(50, first=first)
+        # Unless Tx is woken, each of these waits two seconds for the driver's watchdog.
+        deadline = time.monotonic() + 60
+        for _ in range(200):
+            far.send(umem.batch(numbered(1)))
+            assert far.flush(max(deadline - time.monotonic(), 0))
         print(*(port.mode for port in ports))
     """
     refusal, modes = lab.python(code).stdout.splitlines()
