@@ -11,7 +11,7 @@ from pydrv._fast.job cimport Job
 from pydrv._fast.parts cimport gather
 from pydrv._fast.pump cimport Pump, in_flight
 from pydrv._fast.ring cimport CONTINUED, MAX_PARTS, Desc, unused, used
-from pydrv._fast.umem cimport Umem, free_packet, next_part, packet_length, part_after, room_from
+from pydrv._fast.umem cimport free_packet, next_part, packet_length, part_after, room_from
 
 from collections.abc import Mapping
 
@@ -48,7 +48,7 @@ cdef class Forwarder(Job):
     def __init__(self, routes, handler=None, *, batch=256, busy=False):
         check_routes(routes)
         self.routes = dict(routes)
-        super().__init__([*routes, *routes.values()], batch, busy)
+        super().__init__([*routes, *routes.values()], batch, busy, spare_rows=PREFETCH_AHEAD)
         self.route_count = len(routes)
         self.handler = None if handler is None else as_handler(handler)
         self.swapping = handler is swap_macs
@@ -99,19 +99,20 @@ cdef inline int forward(Forwarder loop, Pump source, Pump sink) except -1 nogil:
     return taken
 
 
-cdef inline void prefetch_first(const uint8_t *base, const Desc *rows, size_t n) noexcept nogil:
+cdef inline void prefetch_first(const uint8_t *base, Desc *rows, size_t n) noexcept nogil:
+    """Also fills the rows that the loops will look ahead to past the end, to spare them a test."""
     cdef size_t i
     for i in range(min(n, <size_t>PREFETCH_AHEAD)):
         prefetch_to_write(base + rows[i].addr)
+        rows[max(n, <size_t>PREFETCH_AHEAD) + i].addr = rows[n - 1].addr
 
 
-cdef void swap_all(uint8_t *base, const Desc *row, size_t n) noexcept nogil:
+cdef void swap_all(uint8_t *base, Desc *row, size_t n) noexcept nogil:
     """handle() for the one handler that is known to keep every packet as long as it is."""
     cdef const Desc *end = row + n
     prefetch_first(base, row, n)
     while row != end:
-        if row + PREFETCH_AHEAD < end:
-            prefetch_to_write(base + row[PREFETCH_AHEAD].addr)
+        prefetch_to_write(base + row[PREFETCH_AHEAD].addr)
         swap_addresses(base + row.addr, row.len, 0, NULL)
         row += 1
 
@@ -121,52 +122,74 @@ cdef uint32_t handle(Forwarder loop, Pump source, size_t n) noexcept nogil:
     cdef handler_function function = loop.handler.function
     cdef void *context = loop.handler.context
     cdef uint8_t *base = source.umem.base
+    cdef uint32_t last_byte = source.umem.frame_size - 1, length, dropped = 0
+    cdef bint plain = not (source.umem.unaligned or source.multi_buffer)
     cdef Desc *row = loop.rows
-    cdef Desc *kept = row
     cdef Desc *end = row + n
-    cdef uint32_t length, room, chain_room
     prefetch_first(base, row, n)
     while row != end:
-        if row + PREFETCH_AHEAD < end:
-            prefetch_to_write(base + row[PREFETCH_AHEAD].addr)
-        if row.options:
-            length = handle_chain(loop, source.umem, row, &chain_room)
-            room = chain_room
+        prefetch_to_write(base + row[PREFETCH_AHEAD].addr)
+        if not plain:
+            dropped += not handle_any(loop, source, row)
         else:
-            room = room_from(source.umem, row.addr)
-            length = function(base + row.addr, row.len, room, context)
-        if length == row.len and kept == row and not row.options:
-            kept += 1
-        elif 0 < length <= room:
-            kept[0] = Desc(row.addr, row.len if row.options else length, row.options)
-            kept += 1
-        else:
-            source.drops.handler_dropped += length == 0
-            source.drops.handler_fault += length != 0
-            free_packet(source.umem, row)
+            length = function(base + row.addr, row.len, (~row.addr & last_byte) + 1, context)
+            if length != row.len or not length:
+                dropped += not resize(source, row, length, room_from(source.umem, row.addr))
         row += 1
-    return kept - loop.rows
+    return close_up(loop.rows, n) if dropped else n
 
 
-cdef uint32_t handle_chain(Forwarder loop, Umem umem, Desc *part, uint32_t *room) noexcept nogil:
+cdef bint handle_any(Forwarder loop, Pump source, Desc *row) noexcept nogil:
+    """Whether the packet is kept."""
+    if row.options:
+        return handle_chain(loop, source, row)
+    cdef uint32_t room = room_from(source.umem, row.addr)
+    return resize(source, row, call(loop, source.umem.base + row.addr, row.len, room), room)
+
+
+cdef inline uint32_t call(Forwarder loop, uint8_t *data, uint32_t length,
+                          uint32_t room) noexcept nogil:
+    return loop.handler.function(data, length, room, loop.handler.context)
+
+
+cdef bint resize(Pump source, Desc *row, uint32_t length, uint32_t room) noexcept nogil:
+    """Do as a handler's result says. A dropped row is left with a length of 0."""
+    if length == 0 or length > room:
+        source.drops.handler_dropped += length == 0
+        source.drops.handler_fault += length != 0
+        free_packet(source.umem, row)
+        length = 0
+    row.len = length
+    return length != 0
+
+
+cdef uint32_t close_up(Desc *rows, size_t n) noexcept nogil:
+    cdef size_t kept = 0, i
+    for i in range(n):
+        rows[kept] = rows[i]
+        kept += rows[i].len != 0
+    return kept
+
+
+cdef bint handle_chain(Forwarder loop, Pump source, Desc *part) noexcept nogil:
     """A handler sees one piece of memory, so a packet of several frames is copied out and back."""
-    cdef uint32_t length = packet_length(umem, part), done = 0
+    cdef uint32_t length = packet_length(source.umem, part), done = 0
     cdef const Desc *last = part
     while last.options & CONTINUED:
-        last = next_part(umem, last)
-    room[0] = length - last.len + room_from(umem, last.addr)
-    gather(umem, part, loop.scratch)
-    length = loop.handler.function(loop.scratch, length, room[0], loop.handler.context)
-    if not 0 < length <= room[0]:
-        return length
+        last = next_part(source.umem, last)
+    cdef uint32_t room = length - last.len + room_from(source.umem, last.addr)
+    gather(source.umem, part, loop.scratch)
+    length = call(loop, loop.scratch, length, room)
+    if not 0 < length <= room:
+        return resize(source, part, length, room)
     while part.options & CONTINUED and done + part.len < length:
-        memcpy(umem.base + part.addr, &loop.scratch[done], part.len)
+        memcpy(source.umem.base + part.addr, &loop.scratch[done], part.len)
         done += part.len
-        part = part_after(umem, part)
-    free_packet(umem, next_part(umem, part))  # What the handler cut off.
+        part = part_after(source.umem, part)
+    free_packet(source.umem, next_part(source.umem, part))  # What the handler cut off.
     part[0] = Desc(part.addr, length - done, 0)
-    memcpy(umem.base + part.addr, &loop.scratch[done], part.len)
-    return length
+    memcpy(source.umem.base + part.addr, &loop.scratch[done], part.len)
+    return True
 
 
 def check_routes(routes):

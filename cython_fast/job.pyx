@@ -32,7 +32,7 @@ cdef class Job:
         self.alarm = -1
         self.alarm = os.eventfd(0)
 
-    def __init__(self, sockets, batch, busy):
+    def __init__(self, sockets, batch, busy, spare_rows=0):
         if not isinstance(batch, int) or not 1 <= batch <= MAX_BATCH:
             raise UsageError(f"batch={batch!r} is out of range: use 1 to {MAX_BATCH}")
         self.sockets = tuple(sockets)
@@ -41,7 +41,7 @@ cdef class Job:
         self.pumps = PySequence_Fast_ITEMS(self.pump_objects)
         self.batch = batch
         self.busy = busy
-        self.rows = <Desc *>calloc(batch, sizeof(Desc))
+        self.rows = <Desc *>calloc(batch + spare_rows, sizeof(Desc))
         if not self.rows:
             raise MemoryError
 

@@ -10,7 +10,9 @@ from typing import Any
 
 import numba
 import numpy as np
+from llvmlite import ir
 from numba import types
+from numba.core.compiler_lock import global_compiler_lock
 from numba.core.errors import TypingError
 from numba.extending import intrinsic, overload
 from numba.np.arrayobj import populate_array
@@ -24,6 +26,7 @@ C_SIGNATURE = types.uint32(types.CPointer(types.uint8), types.uint32, types.uint
 FAULT = 0xFFFFFFFF  # More than any room, which is how a handler reports a fault.
 UNCHANGED = np.iinfo(np.intp).min
 ETHERNET_HEADER = 14
+SHORTEST = np.uint32(60)  # frame that a wire delivers
 
 
 def compile_handler(function: Any, state: tuple[Any, ...], named_state: dict[str, Any]) -> Handler:
@@ -37,9 +40,10 @@ def compile_handler(function: Any, state: tuple[Any, ...], named_state: dict[str
         raise _explain(function, error) from None
     call = _caller(compiled.overloads[argument_types], arrays)
 
-    @numba.cfunc(C_SIGNATURE, _nrt=False)
+    @numba.njit(C_SIGNATURE, _nrt=False, forceinline=True)
     def entry(data, length, room, context):
-        new = call(data, length)
+        # Nearly every frame is long enough for a copy of the function without its first checks.
+        new = call(data, length) if length < SHORTEST else call(data, max(length, SHORTEST))
         if new in (UNCHANGED, np.intp(length)):
             return length
         if new != 0 and not ETHERNET_HEADER <= new <= room:
@@ -48,7 +52,30 @@ def compile_handler(function: Any, state: tuple[Any, ...], named_state: dict[str
             data[i] = 0
         return new
 
-    return Handler(entry.address, owner=(entry, compiled, arrays))
+    address, library = _export(entry.overloads[C_SIGNATURE.args])
+    return Handler(address, owner=(library, entry, compiled, arrays))
+
+
+@global_compiler_lock
+def _export(compiled):
+    """Give a function that never raises a C entry point. Returns its address and its owner.
+
+    numba.cfunc would do, but its wrapper makes a second call, which costs as much as a handler.
+    """
+    context, signature = compiled.target_context, compiled.signature
+    name = f"pydrv.{compiled.fndesc.mangled_name}"
+    library = context.codegen().create_library(name)
+    library.add_linking_library(compiled.library)
+    module = library.create_ir_module(name)
+    result, *arguments = map(context.get_value_type, (signature.return_type, *signature.args))
+    function = ir.Function(module, ir.FunctionType(result, arguments), name)
+    builder = ir.IRBuilder(function.append_basic_block())
+    _, value = context.call_internal_no_propagate(
+        builder, compiled.fndesc, signature, function.args
+    )
+    builder.ret(value)
+    library.add_ir_module(module)
+    return library.get_pointer_to_function(name), library
 
 
 def as_length(result):

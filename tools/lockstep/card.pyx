@@ -136,7 +136,7 @@ cdef class Card:
         return <Descriptor *>self.translate(<uint64_t>block[BASE_HIGH] << 32 | block[BASE_LOW])
 
     def rounds(self, int count, bytes frame, bytes expected, bint cold):
-        """Offer copies of `frame`, and insist on `expected`. Returns each round's ticks a packet."""
+        """Offer `frame` and insist on `expected`. Returns each round's ticks a packet."""
         self.rx, self.tx = self.ring(RX), self.ring(TX)
         ticks = []
         for _ in range(count):
