@@ -1,13 +1,11 @@
 """A port that the kernel's own driver drives."""
 
-import atexit
 import errno
 import mmap
 import os
 import socket
 import struct
 import time
-import weakref
 from collections import Counter, defaultdict
 from contextlib import ExitStack, suppress
 from threading import RLock
@@ -97,7 +95,7 @@ class KernelPort(Port):
             if link_timeout:  # Attaching a program resets most NICs.
                 self.wait_for_link(link_timeout)
             self._resources = keep(resources)
-        _ports.add(self)
+        self._opened()
 
     def _take_over(self, resources: ExitStack, name: str) -> None:
         namespace = hold(resources, os.open(OWN_NAMESPACE, os.O_RDONLY))
@@ -278,17 +276,3 @@ class KernelPort(Port):
                     self._final = self.counters()
             finally:
                 self._resources.close()
-
-    def __del__(self) -> None:
-        if hasattr(self, "_resources"):  # It was opened.
-            self.close()
-
-
-_ports: "weakref.WeakSet[KernelPort]" = weakref.WeakSet()
-
-
-@atexit.register
-def _close_all() -> None:
-    with ExitStack() as steps:
-        for port in _ports:
-            steps.callback(port.close)

@@ -1,10 +1,10 @@
 """A port that pydrv drives itself: its life from bring-up to shutdown."""
 
+import os
 import threading
 
 from pydrv._fast.umem import Umem
 from pydrv.errors import ClosedError, DeviceError, Error
-from pydrv.nic import lifetime
 from pydrv.nic.counters import Tally
 from pydrv.nic.family import Nic
 from pydrv.nic.interrupts import Interrupts
@@ -12,7 +12,7 @@ from pydrv.nic.linkwait import wait_for_link
 from pydrv.nic.queue import Queue, Queues
 from pydrv.nic.registers import Registers
 from pydrv.nic.watchdog import Watchdog, log
-from pydrv.xsk.port import Port, RingSizes
+from pydrv.xsk.port import Port, RingSizes, ports
 from pydrv.xsk.reports import Counters, Link
 
 
@@ -39,7 +39,7 @@ class NicPort(Port):
             self.bring_up()
             self.interrupts.enable(self.queues)
             self.mac = nic.mac
-            lifetime.track(self)
+            self._opened()
             self.watchdog.start()
         except BaseException:
             self.close()
@@ -105,8 +105,23 @@ class NicPort(Port):
                 self.interrupts.close()
                 self.release(ClosedError(f"{self.name} is closed: open it again with pydrv.open()"))
 
-    def __del__(self) -> None:
-        self.close()
-
     def __repr__(self) -> str:
         return f"<Port {self.name}: {self.chip.name}, {'closed' if self.closed else self.link}>"
+
+
+def nic_ports() -> list[NicPort]:
+    return [port for port in list(ports) if isinstance(port, NicPort)]
+
+
+def _disown_all() -> None:
+    """A forked child must neither use its parent's NICs nor close them."""
+    for port in nic_ports():
+        port.closed = port.released = True
+        port.lock = threading.RLock()  # A thread that the child does not have may hold the old one.
+        port.interrupts.close()
+        port.regs.refusal = ClosedError(
+            f"{port.name} belongs to the process that opened it: open ports after forking"
+        )
+
+
+os.register_at_fork(after_in_child=_disown_all)

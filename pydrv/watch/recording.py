@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from weakref import WeakKeyDictionary
 
-from pydrv.nic import lifetime
 from pydrv.nic.observe import Access, Step, observers
+from pydrv.nic.port import nic_ports
 from pydrv.nic.queue import Queue
 from pydrv.watch.events import Event
 from pydrv.watch.listing import plain, trace_lines
@@ -48,7 +48,7 @@ class Trace:
 
     def _note_tails(self) -> None:
         """The compiled data plane has no hook, so look at where it has left each tail."""
-        for port in lifetime.tracked():
+        for port in nic_ports():
             for queue in port.open_queues:
                 seen = self._posted.setdefault(queue, {"rx": 0, "tx": 0})
                 for way, ring, tail in (

@@ -1,5 +1,7 @@
 """What every kind of port has in common."""
 
+import atexit
+import weakref
 from abc import ABC, abstractmethod
 from contextlib import ExitStack
 from typing import Any, NamedTuple, Self
@@ -31,6 +33,7 @@ class Port(ABC):
     regs: Any = None  # the NIC's registers, where pydrv is the driver
     simulated = False
     numa_node: int | None = None
+    _is_open = False  # Not yet, for one whose constructor fails.
 
     def __init__(self, name: str, *, queues: int, mtu: int) -> None:
         self.name = name
@@ -38,6 +41,11 @@ class Port(ABC):
         self.mtu = mtu
         self.closed = False
         self._sockets: dict[int, Socket] = {}
+
+    def _opened(self) -> None:
+        """A constructor's last step. From here on the port is closed when collected or at exit."""
+        self._is_open = True
+        ports.add(self)
 
     @property
     @abstractmethod
@@ -135,8 +143,22 @@ class Port(ABC):
     def __exit__(self, *exception: object) -> None:
         self.close()
 
+    def __del__(self) -> None:
+        if self._is_open:
+            self.close()
+
     def __repr__(self) -> str:
         return f"<Port {self.name}{', closed' if self.closed else ''}>"
+
+
+ports: weakref.WeakSet[Port] = weakref.WeakSet()  # of this process
+
+
+@atexit.register
+def _close_all() -> None:
+    with ExitStack() as steps:
+        for port in list(ports):
+            steps.callback(port.close)
 
 
 def _check_sizes(sizes: RingSizes) -> None:
