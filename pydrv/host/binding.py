@@ -62,11 +62,14 @@ def unbind(
     """Give ports back to their kernel driver. Returns what it took, as shell commands.
 
     A port that a process has open is refused. With `force` the kernel asks that process to
-    let go, and waits until it has.
+    let go, which it has ten seconds to do.
     """
     devices = sorted(set(devices))
     moving = [device for device in devices if device.driver in STAND_INS]
     _refuse_if_unsafe("unbind", devices, [] if force else moving)
+    for device in moving:
+        if not dry_run and device.driver == VFIO_DRIVER and (uses := usage.uses(device)):
+            _evict(device, uses[0])
     steps = []
     for device in moving:
         driver = _kernel_driver(device)
@@ -76,6 +79,20 @@ def unbind(
         if not driver:  # It may be built into the kernel, which then finds it by itself.
             steps.append(_write(PROBE, device.address))
     return _carry_out(steps, devices, dry_run)
+
+
+def _evict(device: PciDevice, use: str) -> None:
+    """The write blocks, deaf to any signal, until the holder lets go. So a child makes it."""
+    _require_root()
+    with open(sysfs.path(f"{DRIVERS}/{VFIO_DRIVER}/unbind"), "w") as file:
+        child = subprocess.Popen(["echo", device.address], stdout=file, stderr=subprocess.DEVNULL)
+    try:
+        child.wait(RELEASE_TIMEOUT)
+    except subprocess.TimeoutExpired:
+        raise SetupError(
+            f"{device} was asked for {RELEASE_TIMEOUT} s ago and is still {use}. "
+            f"Stop that, then run `pydrv unbind {device}` again."
+        ) from None
 
 
 @contextmanager

@@ -13,11 +13,12 @@ from pathlib import Path
 import pytest
 
 from pydrv.errors import SetupError
-from pydrv.host import hugepages, memlock, usage
+from pydrv.host import binding, hugepages, memlock, usage
 from pydrv.host.binding import bind, restoring, unbind
 from pydrv.host.pci import PciDevice
 from pydrv.memory import allocate
 from pydrv.vfio import VfioDevice
+from tests.traffic import eventually
 
 MIB = 1 << 20
 PORT = PciDevice("0000:02:00.0")
@@ -224,4 +225,15 @@ def test_unbind_works_when_vfio_pci_claims_the_id(bound):
         unbind([PORT])
     finally:
         shell("echo 8086 10c9 > /sys/bus/pci/drivers/vfio-pci/remove_id")
+    assert PORT.driver == "igb"
+
+
+def test_a_forced_unbind_gives_up_on_a_holder_that_will_not_let_go(device, monkeypatch):
+    monkeypatch.setattr(binding, "RELEASE_TIMEOUT", 1)
+    with pytest.raises(SetupError, match="still open in"):
+        unbind([PORT], force=True)
+    eventually(device.release_requested)
+    device.close()
+    eventually(lambda: PORT.driver is None)
+    unbind([PORT])
     assert PORT.driver == "igb"
