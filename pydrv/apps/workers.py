@@ -10,6 +10,7 @@ from typing import Protocol, TypeVar
 
 from pydrv.errors import Error
 from pydrv.xsk.port import Port
+from pydrv.xsk.waiting import LONGEST_NAP
 
 T = TypeVar("T")
 
@@ -52,7 +53,7 @@ def supervise(
     try:
         futures.extend(map(in_thread, workers))
         while now < deadline and not (until and until()):
-            timeout = min(GLANCE, deadline - now, next_report - now)
+            timeout = min(GLANCE if until else LONGEST_NAP, deadline - now, next_report - now)
             done, running = wait(futures, timeout, FIRST_EXCEPTION)
             if not running or any(future.exception() for future in done):
                 break
@@ -93,6 +94,12 @@ def in_thread(worker: Callable[[], T]) -> Future[T]:
 
 def captures_are_through(ports: Iterable[Port]) -> bool:
     """An `until`: there are software NICs with rx= files, and all have delivered them."""
+    done = capture_states(ports)
+    return bool(done) and all(done)
+
+
+def capture_states(ports: Iterable[Port]) -> list[bool]:
+    """For each software NIC with an rx= file, whether it has delivered all of it."""
     devices = [getattr(port, "device", None) for port in ports if port.simulated]
-    done = [getattr(device, "rx_file_done", None) for device in devices]
-    return True in done and False not in done
+    states = [getattr(device, "rx_file_done", None) for device in devices]
+    return [state for state in states if state is not None]

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 SPIN = 200e-6  # Under load the next packet comes sooner than a sleep would end.
 SHORTEST_NAP = 100e-6
-LONGEST_NAP = 0.2  # A sleeper notices this soon that its socket was closed or has failed.
+LONGEST_NAP = 0.5  # A sleeper notices this soon that its socket was closed or has failed.
 
 
 class Deadline:

@@ -33,7 +33,7 @@ def test_an_unprivileged_user_is_led_to_a_working_port(igb):
         igb.run(found["access"]["fix"].removeprefix("$ sudo "), env={"USER": "student"})
         holder = igb.start(
             f"""
-            ulimit -Hl {64 << 10}
+            ulimit -Sl 64; ulimit -Hl {64 << 10}
             exec setpriv --reuid student --regid student --clear-groups python -c '
             import pydrv, signal
             socket = pydrv.open("02:00.0", link_timeout=0).socket(pydrv.Umem())

@@ -38,7 +38,7 @@ def fwd(
     Example: pydrv fwd 01:00.0 02:00.0 --queues 2 --cpus 2,3
     """
     from pydrv.apps.forward import Bridge, choose_cpus
-    from pydrv.apps.workers import captures_are_through
+    from pydrv.apps.workers import capture_states, captures_are_through
     from pydrv.cli.display import Reporter
     from pydrv.ports import open_together
     from pydrv.watch.overview import overview
@@ -51,7 +51,7 @@ def fwd(
         bridge = Bridge(ports[0], ports[1], compiled, batch=batch, busy=busy, cpus=pinned)
         picture = partial(overview, [socket for port in ports for socket in port.sockets])
         reporter = Reporter(ports, json=json, picture=picture if rings else None)
-        through = partial(captures_are_through, ports)
+        through = partial(captures_are_through, ports) if capture_states(ports) else None
         reporter.watch(bridge.workers, bridge.stop, duration=duration, until=through)
     reporter.summarize()
 
