@@ -23,6 +23,11 @@ def parser(parse: Callable[[str], T]) -> Callable[[object], T]:
     return parse_option
 
 
+def parser_or_zero(parse: Callable[[str], T]) -> Callable[[object], T | int]:
+    """For a limit, where 0 means none."""
+    return parser(lambda text: 0 if text == "0" else parse(text))
+
+
 def complete_port(incomplete: str) -> list[str]:
     """The ports that start with what has been typed."""
     import socket

@@ -7,13 +7,9 @@ from typing import Annotated
 import typer
 
 from pydrv.cli.app import TRAFFIC, Json, app
-from pydrv.cli.options import Duration, Mtu, Pace, PortName, parser
+from pydrv.cli.options import Duration, Mtu, Pace, PortName, parser, parser_or_zero
 from pydrv.errors import UsageError
 from pydrv.units import parse_count, parse_multiple
-
-
-def _parse_loops(text: str) -> int:
-    return 0 if text == "0" else parse_count(text)
 
 
 @app.command(rich_help_panel=TRAFFIC)
@@ -42,7 +38,7 @@ def replay(
         typer.Option(
             "--loop",
             "-l",
-            parser=parser(_parse_loops),
+            parser=parser_or_zero(parse_count),
             metavar="N",
             help="Send the file so many times; 0 is for ever.",
         ),

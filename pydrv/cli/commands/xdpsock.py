@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal
 import typer
 
 from pydrv.cli.app import MEASURE, Json, app
-from pydrv.cli.options import complete_port, parser
+from pydrv.cli.options import complete_port, parser, parser_or_zero
 from pydrv.errors import UsageError
 from pydrv.units import MAX_SIZE, MIN_SIZE, parse_count, parse_duration
 
@@ -42,11 +42,6 @@ def _option(panel: str, short: str, long: str, text: str, metavar: str = "", **m
     )
 
 
-def _or_zero(parse: Any) -> Any:
-    """In xdpsock a limit of 0 is no limit."""
-    return parser(lambda text: 0 if text == "0" else parse(text))
-
-
 def _parse_pattern(text: str) -> int:
     if not re.fullmatch(r"(0x)?[0-9a-f]{1,8}", text, re.IGNORECASE):
         raise UsageError(f"{text!r} is no pattern: write up to eight hex digits, as in 0x12345678")
@@ -63,7 +58,7 @@ def xdpsock(
     txonly: Annotated[bool, _option(RUN, "-t", "--txonly", "Only send.")] = False,
     l2fwd: Annotated[bool, _option(RUN, "-l", "--l2fwd", "Swap MACs and send back.")] = False,
     duration: Annotated[float, _option(RUN, "-d", "--duration", "Run time; 0 is for ever.", "S",
-                                       parser=_or_zero(parse_duration))] = 0,
+                                       parser=parser_or_zero(parse_duration))] = 0,
     batch_size: Annotated[int, _option(RUN, "-b", "--batch-size", "In packets.", "N")] = 64,
     poll: Annotated[bool, _option(RUN, "-p", "--poll", "Sleep when idle.")] = False,
     policy: Annotated[Policy, _option(RUN, "-W", "--policy", "Scheduler: OTHER or FIFO.", "NAME",
@@ -85,7 +80,7 @@ def xdpsock(
     busy_poll: Annotated[bool, _option(KERNEL, "-B", "--busy-poll", "Busy polling.")] = False,
     reduce_cap: Annotated[bool, _option(KERNEL, "-R", "--reduce-cap", "", hidden=True)] = False,
     tx_pkt_count: Annotated[int, _option(TX, "-C", "--tx-pkt-count", "0 is no limit.", "N",
-                                         parser=_or_zero(parse_count))] = 0,
+                                         parser=parser_or_zero(parse_count))] = 0,
     tx_pkt_size: Annotated[int, _option(TX, "-s", "--tx-pkt-size", "With the CRC.", "N",
                                         min=MIN_SIZE, max=MAX_SIZE)] = 64,
     tx_pkt_pattern: Annotated[str, _option(TX, "-P", "--tx-pkt-pattern", "Fills the payload.",
