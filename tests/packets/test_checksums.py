@@ -6,7 +6,7 @@ import subprocess
 
 import numpy as np
 import pytest
-from scapy.layers.inet import ICMP, IP, TCP, UDP, fragment
+from scapy.layers.inet import ICMP, IP, TCP, UDP, fragment, in4_pseudoheader
 from scapy.layers.inet6 import (
     HAO,
     ICMPv6Unknown,
@@ -14,8 +14,10 @@ from scapy.layers.inet6 import (
     IPv6ExtHdrDestOpt,
     IPv6ExtHdrFragment,
     fragment6,
+    in6_pseudoheader,
 )
 from scapy.layers.l2 import Ether
+from scapy.utils import checksum
 
 from pydrv.captures import Block, Writer
 from pydrv.xsk.fields import FIELDS
@@ -76,9 +78,26 @@ def test_tshark_finds_generated_frames_good(tmp_path):
     assert all(set(verdict) == {"1"} for verdict in verdicts)
 
 
+def was_left_to_the_nic(frame):
+    """Whether the checksum covers only the pseudo-header, as in captures made on the sender.
+
+    That is a bad one, but some versions of tshark call it good for as long as it matches.
+    """
+    packet = Ether(frame).payload
+    if not isinstance(packet, IP | IPv6) or not isinstance(packet.payload, TCP | UDP):
+        return False
+    pseudo_header = in4_pseudoheader if isinstance(packet, IP) else in6_pseudoheader
+    protocol = 6 if isinstance(packet.payload, TCP) else 17
+    length = packet.plen if isinstance(packet, IPv6) else packet.len - 4 * packet.ihl
+    return (
+        packet.payload.chksum == checksum(bytes(pseudo_header(protocol, packet, length))) ^ 0xFFFF
+    )
+
+
 @pytest.mark.slow
 def test_tshark_judges_public_captures_as_before(captures, tmp_path):
     frames = [frame for name in ETHERNET_CAPTURES for frame in read_with_dpkt(captures / name)[1]]
+    frames = [frame for frame in frames if not was_left_to_the_nic(frame)]
     batch = batch_of(frames)
     for name in FREE:  # The same change to all, so that fragments still belong together.
         batch[name] = batch[name] ^ (0x1235 & (1 << FIELDS[name].bits) - 1)
