@@ -270,7 +270,9 @@ def test_a_hundred_lives_under_traffic_leak_nothing():
     before = resources()
     live(100)
     descriptors, threads, mappings = (a - b for a, b in zip(resources(), before, strict=True))
-    assert descriptors <= 0 and threads <= 0 and mappings < 20
+    assert descriptors <= 0 and threads <= 0
+    # AddressSanitizer maps regions of its own for several hundred lives before it levels off.
+    assert mappings < 20 or "libasan" in os.environ.get("LD_PRELOAD", "")
 
 
 def test_after_an_exception_a_view_stays_valid_and_the_socket_refuses():
