@@ -12,6 +12,7 @@ from traffic import describe
 
 import pydrv
 from pydrv import sim
+from pydrv.apps.workers import captures_are_through
 from pydrv.units import parse_duration
 
 dropped = Counter()
@@ -51,10 +52,8 @@ def serve(ports, seconds):
     """Go on for so long, or until the rx= files of software NICs are through."""
     print("running on", ", ".join(port.name for port in ports), flush=True)
     end = time.monotonic() + seconds
-    nics = [port.device for port in ports if port.simulated]
-    files = [nic for nic in nics if nic.rx_file_done is not None]
     while time.monotonic() < end:
-        if files and all(nic.rx_file_done for nic in files):
+        if captures_are_through(ports):
             while any(socket.look() for port in ports for socket in port.sockets):
                 yield True
             return

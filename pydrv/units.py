@@ -48,6 +48,11 @@ class Rate:
         return f"{self.value:g}%" if self.unit == "%" else with_prefix(self.value, self.unit)
 
 
+def longest_frame(mtu: int) -> int:
+    """The MTU, an Ethernet header and two VLAN tags. The CRC comes on top."""
+    return mtu + ETHERNET_HEADER + 2 * VLAN_TAG
+
+
 def with_prefix(value: float, unit: str) -> str:
     """14880000, "pps" gives "14.88 Mpps"."""
     for prefix, factor in ("G", 1e9), ("M", 1e6), ("k", 1e3):

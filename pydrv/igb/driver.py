@@ -11,11 +11,12 @@ from pydrv.igb.chips import IgbChip
 from pydrv.igb.phy import CopperPhy
 from pydrv.igb.registers import IgbRegisters
 from pydrv.nic.chip import Settings
-from pydrv.nic.family import CRC, Nic
+from pydrv.nic.family import Nic
 from pydrv.nic.interrupts import set_up_vectors
 from pydrv.nic.observe import step
 from pydrv.nic.registers import ALL_ONES
 from pydrv.nic.rss import set_up_rss
+from pydrv.units import CRC
 
 
 class Igb(Nic):

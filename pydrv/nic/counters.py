@@ -11,8 +11,9 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from pydrv.errors import DeviceError
-from pydrv.nic.family import CRC, Nic
+from pydrv.nic.family import Nic
 from pydrv.nic.observe import step
+from pydrv.units import CRC
 from pydrv.xsk.reports import Counters, QueueCounters, Statistics
 
 if TYPE_CHECKING:

@@ -8,10 +8,10 @@ from typing import ClassVar
 from pydrv.nic.chip import Chip, Settings
 from pydrv.nic.observe import step
 from pydrv.nic.registers import Registers
+from pydrv.units import longest_frame
 from pydrv.xsk.reports import Link
 
 STANDARD_FRAME_LIMIT = 1522
-CRC = 4
 
 
 class Phy(ABC):
@@ -69,8 +69,7 @@ class Nic(ABC):
 
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
-        # The longest frame let in, CRC aside: the MTU, a header and two VLAN tags.
-        self.frame_limit = max(settings.mtu + 14 + 8, STANDARD_FRAME_LIMIT)
+        self.frame_limit = max(longest_frame(settings.mtu), STANDARD_FRAME_LIMIT)
 
     @abstractmethod
     def bring_up(self) -> None:

@@ -19,13 +19,13 @@ from numba.np.arrayobj import populate_array
 
 from pydrv._fast.handler import Handler
 from pydrv.errors import UsageError
+from pydrv.units import ETHERNET_HEADER
 from pydrv.xsk.bounds import confined
 
 FRAME = types.uint8[::1]
 C_SIGNATURE = types.uint32(types.CPointer(types.uint8), types.uint32, types.uint32, types.voidptr)
 FAULT = 0xFFFFFFFF  # More than any room, which is how a handler reports a fault.
 UNCHANGED = np.iinfo(np.intp).min
-ETHERNET_HEADER = 14
 SHORTEST = np.uint32(60)  # frame that a wire delivers
 
 

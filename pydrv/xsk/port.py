@@ -10,6 +10,7 @@ from pydrv._fast.driver import Driver
 from pydrv._fast.socket import Socket
 from pydrv._fast.umem import Umem
 from pydrv.errors import ClosedError, UsageError
+from pydrv.units import longest_frame
 from pydrv.xsk.reports import Counters, Link
 
 STANDARD_MTU = 1500
@@ -75,8 +76,7 @@ class Port(ABC):
 
     @property
     def frame_limit(self) -> int:
-        """The longest packet: the MTU, an Ethernet header and two VLAN tags."""
-        return self.mtu + 14 + 8
+        return longest_frame(self.mtu)
 
     @property
     def sockets(self) -> list[Socket]:

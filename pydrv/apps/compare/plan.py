@@ -5,11 +5,10 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from pydrv.errors import UsageError
-from pydrv.units import CRC, MAX_SIZE, MIN_SIZE
+from pydrv.units import CRC, ETHERNET_HEADER, MAX_SIZE, MIN_SIZE
 
 DRIVERS = ("pydrv", "kernel-zc", "kernel-copy", "kernel-skb", "dpdk")
 WORKLOADS = ("rxdrop", "txonly", "l2fwd")
-ETHERNET_HEADER = 14
 MOST_SIZES = 32
 LARGEST_BATCH = 512  # testpmd's
 MOST_FLOWS = 1 << 16
