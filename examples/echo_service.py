@@ -49,5 +49,5 @@ def main(ports, running):
 
 if __name__ == "__main__":
     host, ours = "10.0.1.2", "10.0.1.1"
-    frames = [arp(host, ours), udp(host, 5000, ours, ECHO), udp(host, 5000, ours, 8)]
-    launch(main, [(0, frame) for frame in frames], ports=1)
+    packets = [arp(host, ours), udp(host, 5000, ours, ECHO), udp(host, 5000, ours, 8)]
+    launch(main, [(0, packet) for packet in packets], ports=1)

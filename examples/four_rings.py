@@ -44,5 +44,5 @@ def main(ports, running):
 
 
 if __name__ == "__main__":
-    frame = udp("10.0.1.2", 5000, "10.0.1.3", 53, {"eth.dst": mac_of("10.0.1.3")})
-    launch(main, [(0, frame)], ports=1)
+    packet = udp("10.0.1.2", 5000, "10.0.1.3", 53, {"eth.dst": mac_of("10.0.1.3")})
+    launch(main, [(0, packet)], ports=1)

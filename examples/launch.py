@@ -19,7 +19,7 @@ from pydrv.units import parse_duration
 def launch(main, demo, ports=2):
     """Call main(ports, running) on the ports that the command line names.
 
-    With none it opens software NICs, on which `demo`, a list of (port number, frame), arrives.
+    With none it opens software NICs, on which `demo`, a list of (port number, packet), arrives.
     """
     parser = argparse.ArgumentParser(description=inspect.getmodule(main).__doc__)
     parser.add_argument("specs", nargs="*", metavar="PORT", help="01:00.0, xdp:eth0 or sim:82599")
@@ -73,13 +73,13 @@ def serve(ports, seconds):
 
 
 def demonstrate(ports, demo):
-    """Offer the frames one at a time, and show what comes out."""
+    """Offer the packets one at a time, and show what comes out."""
     print(f"On {len(ports)} simulated NIC(s):")
-    for number, frame in demo:
-        if not any(frame[:6]):  # It is meant for the port itself.
-            frame = pydrv.address(ports[number].mac).to_bytes(6) + frame[6:]
-        print(f"\n  in  {number}  {describe(frame)}")
-        sim.inject(ports[number], [frame])
+    for number, packet in demo:
+        if not any(packet[:6]):  # It is meant for the port itself.
+            packet = pydrv.address(ports[number].mac).to_bytes(6) + packet[6:]
+        print(f"\n  in  {number}  {describe(packet)}")
+        sim.inject(ports[number], [packet])
         while ports[number].device.waiting:
             yield True
         yield from settle(ports)

@@ -47,5 +47,5 @@ def main(ports, running):
 
 if __name__ == "__main__":
     host = "10.0.1.2"
-    frames = [arp(host, "10.0.1.1"), ping(host, "10.0.1.1"), ping(host, "10.0.1.9")]
-    launch(main, [(0, frame) for frame in frames], ports=1)
+    packets = [arp(host, "10.0.1.1"), ping(host, "10.0.1.1"), ping(host, "10.0.1.9")]
+    launch(main, [(0, packet) for packet in packets], ports=1)

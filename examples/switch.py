@@ -1,6 +1,6 @@
 """A learning switch with three ports.
 
-It notes the port behind which each sender is, and a frame for a known address goes out there. Any
+It notes the port behind which each sender is, and a packet for a known address goes out there. Any
 other must be flooded. That takes copies, which a handler cannot make, so the slow path does it.
 """
 
@@ -26,7 +26,7 @@ def switch(packet, addresses, stations):
         return True  # A copy from the slow path, on its way out.
     if not packet["eth.src"] & GROUP_BIT:
         slot, _ = addresses.add(packet["eth.src"])
-        if slot:  # If the table is full, frames for this sender are flooded.
+        if slot:  # If the table is full, packets for this sender are flooded.
             stations[slot]["port"], stations[slot]["heard"] = packet.port, packet.now
     slot = addresses.find(packet["eth.dst"])
     # To be looked up keeps a key in the table, but only to speak shows where a station is.
@@ -43,7 +43,7 @@ def flood(sockets, timeout):
         batch = socket.receive()
         for other in sockets:
             if other is not socket:
-                other.send(socket.umem.batch(batch))  # A frame can be sent once: copy it.
+                other.send(socket.umem.batch(batch))  # A batch can be sent once: copy it.
     return ready
 
 

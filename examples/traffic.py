@@ -1,4 +1,4 @@
-"""Makes frames for the examples' demonstrations and tunnels, and puts frames into words."""
+"""Makes packets for the examples' demonstrations and tunnels, and puts packets into words."""
 
 from ipaddress import IPv4Address
 
@@ -16,7 +16,7 @@ def mac_of(ip):
     return 0x0200 << 32 | int(IPv4Address(ip))
 
 
-def _frame(template, fields):
+def _packet(template, fields):
     batch = umem.batch([(bytes(12) + bytes.fromhex(template)).ljust(60, b"\0")])
     for name, value in fields.items():
         batch[name] = value
@@ -26,7 +26,7 @@ def _frame(template, fields):
 
 def ipv4(source, destination, protocol, fields):
     addresses = {"eth.src": mac_of(source), "ipv4.src": source, "ipv4.dst": destination}
-    return _frame(IPV4, addresses | {"ipv4.protocol": protocol} | fields)
+    return _packet(IPV4, addresses | {"ipv4.protocol": protocol} | fields)
 
 
 def ping(source, destination, fields=None):
@@ -46,16 +46,16 @@ def tcp(source, sport, destination, dport, flags):
 def arp(source, target, reply=False):
     link = {"eth.src": mac_of(source), "eth.dst": 0 if reply else BROADCAST}
     sender = {"arp.sha": mac_of(source), "arp.spa": source}
-    return _frame(ARP, link | sender | {"arp.op": 2 if reply else 1, "arp.tpa": target})
+    return _packet(ARP, link | sender | {"arp.op": 2 if reply else 1, "arp.tpa": target})
 
 
-def describe(frame):
-    link = f"{frame[10:12].hex(':')} > {frame[4:6].hex(':')}"  # The ends of the MAC addresses.
-    return f"{link}  {words(frame)}"
+def describe(packet):
+    link = f"{packet[10:12].hex(':')} > {packet[4:6].hex(':')}"  # The ends of the MAC addresses.
+    return f"{link}  {words(packet)}"
 
 
-def words(frame):
-    batch = umem.batch([frame])
+def words(packet):
+    batch = umem.batch([packet])
 
     def ip(name):
         return IPv4Address(int(batch[name][0]))
@@ -63,15 +63,15 @@ def words(frame):
     if batch["arp.op"][0] == 1:
         return f"ARP who has {ip('arp.tpa')}?"
     if batch["arp.op"][0] == 2:
-        return f"ARP {ip('arp.spa')} is at {frame[22:28].hex(':')}"
+        return f"ARP {ip('arp.spa')} is at {packet[22:28].hex(':')}"
     source, destination, ttl = ip("ipv4.src"), ip("ipv4.dst"), batch["ipv4.ttl"][0]
     if batch.has("icmp")[0]:
         kind = "ping" if batch["icmp.type"][0] else "pong"
         return f"{kind} {source} > {destination}, id {batch['icmp.id'][0]}, TTL {ttl}"
     if batch["ipv4.protocol"][0] == 4:
-        return f"IP {source} > {destination}, with {words(frame[:14] + frame[34:])}"
+        return f"IP {source} > {destination}, with {words(packet[:14] + packet[34:])}"
     if batch["udp.dport"][0] == 4789:
-        return f"VXLAN {source} > {destination}, with {words(frame[50:])}"
+        return f"VXLAN {source} > {destination}, with {words(packet[50:])}"
     kind = "TCP" if batch.has("tcp")[0] else "UDP"
     ends = f"{source}:{batch['l4.sport'][0]} > {destination}:{batch['l4.dport'][0]}"
     return f"{kind} {ends}, TTL {ttl}"

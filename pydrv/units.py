@@ -10,8 +10,8 @@ from typing import Literal
 from pydrv.errors import UsageError
 
 ETHERNET_HEADER, VLAN_TAG, CRC = 14, 4, 4
-WIRE_OVERHEAD = CRC + 8 + 12  # bytes that each frame also takes: CRC, preamble, gap
-MIN_SIZE, MAX_SIZE = 64, 9728  # of a frame, CRC included
+WIRE_OVERHEAD = CRC + 8 + 12  # bytes that each packet also takes: CRC, preamble, gap
+MIN_SIZE, MAX_SIZE = 64, 9728  # of a packet, CRC included
 IMIX = (64, 594, 64, 594, 64, 64, 1518, 64, 594, 64, 594, 64)  # 7 : 4 : 1, interleaved
 
 # Letter case is ignored, since nobody means millipackets.
@@ -130,7 +130,7 @@ def check_count(count: object, name: str, most: int = 2**63) -> None:
 
 
 def mtu_for(size: int, *, tagged: bool = False) -> int:
-    """The MTU that a frame of this size needs, and no less than the usual one."""
+    """The MTU that a packet of this size needs, and no less than the usual one."""
     return max(size - ETHERNET_HEADER - VLAN_TAG * tagged - CRC, 1500)
 
 
@@ -144,7 +144,7 @@ def parse_mac(text: str) -> bytes:
 
 
 def parse_sizes(text: str | int) -> tuple[int, ...]:
-    """Frame sizes, CRC included, from 64, 64-1518, imix, or a list of those with commas."""
+    """Packet sizes, CRC included, from 64, 64-1518, imix, or a list of those with commas."""
     text = str(text)
     sizes: list[int] = []
     for part in text.lower().split(","):
@@ -155,7 +155,7 @@ def parse_sizes(text: str | int) -> tuple[int, ...]:
             sizes += range(int(match[1]), int(match[2] or match[1]) + 1)
         else:
             raise UsageError(
-                f"{text!r} is no frame size: sizes count the CRC and run from {MIN_SIZE} to "
+                f"{text!r} is no packet size: sizes count the CRC and run from {MIN_SIZE} to "
                 f"{MAX_SIZE}. Write 64, a range such as 64-1518, a list such as 64,512, or imix."
             )
     return tuple(sizes)

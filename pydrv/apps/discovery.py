@@ -42,7 +42,7 @@ class Message:
 
 @dataclass(frozen=True)
 class Tunnel:
-    """A frame that came in VXLAN, from `sender` to `end`."""
+    """A packet that came in VXLAN, from `sender` to `end`."""
 
     sender: Message
     end: Address
@@ -88,7 +88,7 @@ def _read_nd(packet: bytes, mac: bytes, tags: bytes) -> Message | None:
     options = body[ND_BODY.size :]
     while len(options) >= 8 and options[1]:
         if options[0] == (SOURCE_MAC if kind == SOLICITATION else TARGET_MAC):
-            mac = options[2:8]  # With VRRP this is not the address that the frame came from.
+            mac = options[2:8]  # With VRRP this is not the address that the packet came from.
         options = options[8 * options[1] :]
     if kind == SOLICITATION:
         return Message(IPv6Address(source), mac, IPv6Address(target), tags)
@@ -96,7 +96,7 @@ def _read_nd(packet: bytes, mac: bytes, tags: bytes) -> Message | None:
 
 
 def ask(question: Message) -> bytes:
-    """The frame that puts a question to whoever may know."""
+    """The packet that puts a question to whoever may know."""
     wanted = question.wanted
     assert wanted
     if wanted.version == 4:
@@ -107,7 +107,7 @@ def ask(question: Message) -> bytes:
 
 
 def answer(question: Message, mac: bytes) -> bytes:
-    """The frame that says that the wanted address is at `mac`."""
+    """The packet that says that the wanted address is at `mac`."""
     assert question.wanted
     ours = Message(question.wanted, mac, None, question.tags)
     if ours.sender.version == 4:

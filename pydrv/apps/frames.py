@@ -57,7 +57,7 @@ class UdpFlow:
         return parse_mac(self.dst_mac) + parse_mac(self.src_mac) + tag + kind.to_bytes(2)
 
     def frame(self, size: int | None = None) -> bytes:
-        """A frame that is `size` bytes long once the NIC has added the CRC, or the shortest."""
+        """A packet that is `size` bytes long once the NIC has added the CRC, or the shortest."""
         headers = self.payload_offset + CRC
         length = (max(headers, MIN_SIZE) if size is None else size) - headers
         if length < 0:

@@ -81,7 +81,7 @@ class Host:
         return is_covered and is_unicast(address) and address not in self.gateways
 
     def hear(self, frame: bytes) -> bytes | None:
-        """What to send at once in return for a frame: an answer, a probe or nothing."""
+        """What to send at once in return for a packet: an answer, a probe or nothing."""
         if tunnel := discovery.unwrap(frame):
             if not self._is_meant(tunnel.end):
                 return None

@@ -18,7 +18,7 @@ from pydrv.lifetime import Deadline
 from pydrv.units import Rate, check_count, parse_mac, parse_rate
 from pydrv.xsk.port import Port
 
-DESTINATION_MAC, SOURCE_MAC = 0, 6  # in a frame
+DESTINATION_MAC, SOURCE_MAC = 0, 6  # in a packet
 
 
 @dataclass(frozen=True)

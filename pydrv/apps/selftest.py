@@ -136,7 +136,7 @@ class Bench:
         self.before = port.counters()
         for burst in range(max(BURSTS, port.queues)):
             self._expect(self._send(queue=burst % port.queues))
-        return f"{len(self.sent)} frames of {SIZES[0]} to {SIZES[-1]} bytes came back intact"
+        return f"{len(self.sent)} packets of {SIZES[0]} to {SIZES[-1]} bytes came back intact"
 
     def counters(self) -> str:
         self._need_loopback()
@@ -161,11 +161,11 @@ class Bench:
         eventfds = [socket.backend.prepare_to_sleep() for socket in self.sockets]
         if early := [queue for queue, fd in enumerate(eventfds) if _fires(fd, 0)]:
             raise DeviceError(f"queues {early} interrupted with nothing received")
-        frames = self._send(queue=0)
+        packets = self._send(queue=0)
         for queue, fd in enumerate(eventfds):
             if not _fires(fd, PATIENCE):
                 raise DeviceError(f"queue {queue} raised no interrupt")
-        self._expect(frames)
+        self._expect(packets)
         return f"each of {len(eventfds)} MSI-X vectors fired, and only when it should"
 
     def transmit(self) -> str:
@@ -180,7 +180,7 @@ class Bench:
         too_long = sum(socket.totals().drops.get("tx_too_long", 0) for socket in self.sockets)
         if (counted := port.counters().tx_packets) != len(self.sent) - too_long:
             raise DeviceError(f"tx_packets is {counted}, not {len(self.sent) - too_long}")
-        return f"the device took {counted} frames, of all sizes that its MTU allows"
+        return f"the device took {counted} packets, of all sizes that its MTU allows"
 
     def interrupts_on_demand(self) -> str:
         if not self.sockets:
@@ -203,35 +203,35 @@ class Bench:
         return "every queue stopped"
 
     def _send(self, queue: int, addresses: bytes = MAC_ADDRESSES) -> list[bytes]:
-        frames = [_udp_frame(len(self.sent) + row, addresses) for row in range(BURST)]
-        self.sent += frames
+        packets = [_udp_packet(len(self.sent) + row, addresses) for row in range(BURST)]
+        self.sent += packets
         sender = self.sockets[queue]
-        sender.send(self.umem.batch(frames))
+        sender.send(self.umem.batch(packets))
         if not sender.flush(PATIENCE):
-            raise DeviceError(f"Tx queue {queue} left {sender.in_flight} of {BURST} frames unsent")
-        return frames
+            raise DeviceError(f"Tx queue {queue} left {sender.in_flight} of {BURST} packets unsent")
+        return packets
 
     def _receive(self) -> list[bytes]:
         batches = [socket.receive() for socket in self.sockets]
         return [bytes(batch.packet(row)) for batch in batches for row in range(len(batch))]
 
-    def _expect(self, frames: list[bytes]) -> None:
+    def _expect(self, packets: list[bytes]) -> None:
         received: list[bytes] = []
         deadline = Deadline(PATIENCE)
-        while len(received) < len(frames):
+        while len(received) < len(packets):
             if not poll(self.sockets, deadline.remaining):
                 break
             received += self._receive()
-        if sorted(received) != sorted(frames):
-            intact = len(set(received) & set(frames))
+        if sorted(received) != sorted(packets):
+            intact = len(set(received) & set(packets))
             raise DeviceError(
-                f"of {len(frames)} frames, {len(received)} came back, {intact} of them intact; "
+                f"of {len(packets)} packets, {len(received)} came back, {intact} of them intact; "
                 f"drops: {self.port.counters().drops}"
             )
 
 
-def _udp_frame(number: int, mac_addresses: bytes) -> bytes:
-    """A frame unlike any other, in a flow of its own. Checksums do not matter here."""
+def _udp_packet(number: int, mac_addresses: bytes) -> bytes:
+    """A packet unlike any other, in a flow of its own. Checksums do not matter here."""
     size = SIZES[number % len(SIZES)]
     ethernet = mac_addresses + bytes.fromhex("0800")
     addresses = bytes([198, 18, 0, 1, 198, 19, 0, 1])  # kept for benchmarks

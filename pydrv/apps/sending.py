@@ -31,20 +31,20 @@ class Sent:
 
 
 def mtu_to_send(specs: Iterable[str], size: int, *, tagged: bool) -> int:
-    """The MTU to open these ports with. A chip's longest frames also fill the room for tags."""
+    """The MTU to open these ports with. A chip's longest packets also fill the room for tags."""
     chips = [spec for spec in specs if split_spec(spec)[0] not in ("xdp", "tap")]
     mtus = mtu_for(size, tagged=tagged), *map(largest_mtu, chips)
     return min(mtus) if size - CRC <= longest_frame(min(mtus)) else mtus[0]
 
 
 def check_fits(port: Port, size: int) -> None:
-    """Refuse frames of `size` bytes, CRC included, that the port could not send."""
+    """Refuse packets of `size` bytes, CRC included, that the port could not send."""
     if size - CRC > port.frame_limit:
         mtu = port.mtu + size - CRC - port.frame_limit
         remedy = f"open it with mtu={mtu}"
         if mtu <= STANDARD_MTU and port.name.startswith("xdp:"):  # That would not raise it.
             remedy = f"its MTU is {port.mtu}, so send shorter ones or raise that with `ip link`"
-        raise UsageError(f"frames of {size} bytes are too long for {port.name}: {remedy}")
+        raise UsageError(f"packets of {size} bytes are too long for {port.name}: {remedy}")
 
 
 def pace(rate: Rate | None, port: Port) -> Callable[[NDArray[np.uint32]], NDArray[np.float64]]:

@@ -24,7 +24,7 @@ REASONS = {
     "above_mtu": "too long for an MTU of {mtu}. Raise it with --mtu, if the port can have more",
     "cut_by_snap_length": "cut by the capture's snap length. Capture again with -s 0",
     "too_short": "shorter than an Ethernet header",
-    "not_ethernet_or_ip": "neither Ethernet frames nor IP packets",
+    "not_ethernet_or_ip": "neither Ethernet nor IP packets",
 }
 
 
@@ -42,8 +42,8 @@ class Editor:
         self, mtu: int, path_mtu: int | None, macs: dict[int, bytes], tell: Callable[[str], object]
     ) -> None:
         self._mtu, self._tell = mtu, tell
-        self._path_mtu = path_mtu  # Super-frames are cut to fit it. None leaves all as recorded.
-        self._macs = macs  # by their offset in the frame
+        self._path_mtu = path_mtu  # Long packets are cut to fit it. None leaves all as recorded.
+        self._macs = macs  # by their offset in the packet
         self.skipped: Counter[str] = Counter()
         self.offloads: Counter[str] = Counter()
         self.warnings: dict[str, str] = {}
@@ -60,7 +60,7 @@ class Editor:
             if done["udp_segmented"]:
                 self._warn(
                     "udp_segmented",
-                    f"cutting UDP super-frames to fit an MTU of {self._path_mtu}, since a capture "
+                    f"cutting long UDP packets to fit an MTU of {self._path_mtu}, since a capture "
                     "does not say how long their datagrams were. Give the sender's MTU as --mtu",
                 )
         block = self._without(block, block.lengths > longest_frame(self._mtu), "above_mtu")
@@ -79,7 +79,7 @@ class Editor:
         self.skipped[reason] += count
         why = REASONS[reason].format(mtu=self._mtu)
         if reason == "above_mtu" and not self._path_mtu:
-            why += ", or leave out --as-recorded so that super-frames are cut"
+            why += ", or leave out --as-recorded so that long packets are cut"
         self._warn(reason, f"skipping packets ({reason}) that are {why}")
 
     def _warn(self, topic: str, text: str) -> None:

@@ -80,7 +80,7 @@ def _frame(packet: Any, flow: UdpFlow) -> bytes:
     if len(frame) < ETHERNET_HEADER:
         raise UsageError(
             f"{packet!r:.60} is no template: give a capture file, a scapy packet, "
-            "the bytes of an Ethernet frame, or a list of packets"
+            "the bytes of an Ethernet packet, or a list of packets"
         )
     return frame
 

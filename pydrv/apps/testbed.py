@@ -92,7 +92,7 @@ class Testbed:
             raise UsageError("a gateway sets the destination MAC address: give only one of them")
 
         self.port, self.receiver = port, receiver
-        # For a look at its Ethernet header. The frames of imix grow to fit any template.
+        # For a look at its Ethernet header. The packets of imix grow to fit any template.
         first = replace(traffic, templates=traffic.templates[:1]).frames("imix", stamped=False)[0]
         spans = {port: [*((ip, ip) for ip in near_ips), *_spans(traffic, "src")]}
         macs = {port: first[6:12] if "eth.src" in columns or flow else parse_mac(port.mac)}

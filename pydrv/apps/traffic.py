@@ -137,7 +137,7 @@ class Traffic:
             elif min(wanted) < least and wanted != IMIX:  # That stands for a mix, not for sizes.
                 contents = "the headers and a stamp" if stamped else "the headers"
                 raise UsageError(
-                    f"frames of {min(wanted)} bytes cannot hold {contents}: "
+                    f"packets of {min(wanted)} bytes cannot hold {contents}: "
                     f"use a size of {self.least_size(stamped=stamped)} or more"
                 )
             frames += [sized(packet, max(size, least)) for size in wanted]

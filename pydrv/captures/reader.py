@@ -1,4 +1,4 @@
-"""Reads pcap and pcapng as blocks of Ethernet frames."""
+"""Reads pcap and pcapng as blocks of Ethernet packets."""
 
 import os
 import shlex

@@ -46,7 +46,7 @@ class Run:
                 loss = f"losing up to {self.tolerance:g}%" if self.tolerance else "without loss"
                 limit = ", the most that was tried" * (best is self.trials[0])
                 lines.insert(0, f"highest rate {loss}: {self.reporter.labelled(best.pps)}{limit}")
-        # The ports' totals include every trial, learning frames and answers to neighbours.
+        # The ports' totals include every trial, learning packets and answers to neighbours.
         shown = best or last
         results["sent"], self.reporter.seconds = sum(way.sent for way in shown.ways), shown.seconds
         self.reporter.summarize(results, lines, [*last.warnings, *last.advice()])

@@ -58,7 +58,7 @@ def outcome(trial: Trial) -> str:
 
 
 def show_progress(test: str, trial: Trial) -> None:
-    line = f"size {trial.size}, {test}: {trial.sent:,} frames at {outcome(trial)}"
+    line = f"size {trial.size}, {test}: {trial.sent:,} packets at {outcome(trial)}"
     print(line, file=sys.stderr, flush=True)
 
 
@@ -112,13 +112,13 @@ def print_tables(report: Report, ends: Sequence[Port], both: bool) -> None:
         show("Latency at that rate, in µs", LATENCIES, cells)
     curves = [row for row in report.rows if row.loss]
     show(
-        "Frame loss in %, at the highest rate offered and at shares of it",
+        "Packet loss in %, at the highest rate offered and at shares of it",
         ["offered", *(f"{100 - 10 * n}%" for n in range(max([0, *(len(r.loss) for r in curves)])))],
         [[row.size, with_prefix(row.loss[0].pps, "pps"), *map(_loss, row.loss)] for row in curves],
     )
     show(
         "Back-to-back: the longest burst without loss",
-        ["frames", "sent at", "limited by"],
+        ["packets", "sent at", "limited by"],
         [_bursts(row) for row in report.rows if row.bursts],
     )
     console.print("", *_notes(report, both), sep="\n", soft_wrap=True)
@@ -147,8 +147,8 @@ def _loss(trial: Trial) -> str:
 def _bursts(row: Row) -> list[str]:
     spread = f" ({min(row.bursts):,} to {max(row.bursts):,})" * (len(row.bursts) > 1)
     limit = "--duration" if row.burst_limit == "duration" else str(row.burst_limit)
-    frames = f"{row.back_to_back:,.0f}{spread}"
-    return [row.size, frames, with_prefix(row.burst_pps or 0, "pps"), limit]
+    packets = f"{row.back_to_back:,.0f}{spread}"
+    return [row.size, packets, with_prefix(row.burst_pps or 0, "pps"), limit]
 
 
 def _notes(report: Report, both: bool) -> Iterator[str]:
@@ -162,9 +162,9 @@ def _notes(report: Report, both: bool) -> Iterator[str]:
             "may have caused the loss itself. The device may carry more."
         )
     if any(0 < trial.lost <= trial.doubtful for row in rows for trial in row.loss):
-        yield "The generator may have caused some of the frame loss itself."
+        yield "The generator may have caused some of the loss itself."
     if any(trial.fell_short for row in rows for trial in row.loss[1:]):
-        yield "The generator fell short of some of the frame loss test's rates."
+        yield "The generator fell short of some of the loss test's rates."
     if any(row.burst_pps and row.burst_pps < SHORTFALL * (row.line_pps or 0) for row in rows):
         yield "Bursts were sent below the link's rate. Truly back-to-back ones may be shorter."
     short = [
@@ -173,7 +173,7 @@ def _notes(report: Report, both: bool) -> Iterator[str]:
         if plan.seconds(test) < RFC_SECONDS[test]
     ]
     if "latency" in plan.tests:
-        short.append("latency from every frame of one trial, not one frame of each of 20")
+        short.append("latency from every packet of one trial, not one packet of each of 20")
     if "back-to-back" in plan.tests and plan.repeats < RFC_REPEATS:
         short.append(f"{plan.repeats} of {RFC_REPEATS} back-to-back repeats")
     yield f"Unlike the RFC: {'; '.join([*short, 'shorter pauses between trials'])}."

@@ -113,7 +113,7 @@ class Igbvf(IntelNic):
 
     @step
     def set_up_frame_limit(self) -> None:
-        """Say how long a frame may be, which keeps it inside its buffer (igbvf_set_rlpml)."""
+        """Say how long a packet may be, which keeps it inside its buffer (igbvf_set_rlpml)."""
         if not self.mailbox.ask(Request.SET_FRAME_LIMIT, self.frame_limit + CRC).granted:
             raise SetupError(
                 f"the host refuses {self.function} an MTU of {self.settings.mtu}: "

@@ -6,7 +6,7 @@ from pydrv._fast.xsk.umem import UmemArea
 from pydrv.errors import UsageError
 from pydrv.xsk.sizes import KB, whole_kilobytes
 
-VLAN_SLACK = 8  # The NIC may let two tags in on top of its frame limit.
+VLAN_SLACK = 8  # The NIC may let two tags in on top of its length limit.
 
 
 class BufferSize(NamedTuple):
@@ -15,10 +15,10 @@ class BufferSize(NamedTuple):
 
 
 def buffer_size(umem: UmemArea, frame_limit: int) -> BufferSize:
-    """The smallest size that holds the longest frame or, failing that, the largest that fits.
+    """The smallest size that holds the longest packet or, failing that, the largest that fits.
 
-    A 2048-byte chunk has room for 1792 bytes. 1 KB would split ordinary packets and 2 KB
-    overhangs the next chunk, yet is safe: the frame limit stops the NIC short of the edge.
+    A 2048-byte frame has room for 1792 bytes. 1 KB would split ordinary packets and 2 KB
+    overhangs the next frame, yet is safe: the length limit stops the NIC short of the edge.
     """
     longest = frame_limit + VLAN_SLACK
     if longest <= umem.room:

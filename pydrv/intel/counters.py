@@ -9,9 +9,9 @@ from pydrv.units import CRC
 
 
 def take_mac_counts(regs: IntelRegisters, good_count_includes_missed: bool) -> MacCounts:
-    seen = regs.TPR.read()  # First, so that frames arriving now cannot look filtered.
+    seen = regs.TPR.read()  # First, so that packets arriving now cannot look filtered.
     received, sent = regs.GPRC.read(), regs.GPTC.read()
-    # The byte counters include the CRC of each frame that those two count.
+    # The byte counters include the CRC of each packet that those two count.
     received_bytes = (regs.GORCL.read() | regs.GORCH.read() << 32) - CRC * received
     sent_bytes = (regs.GOTCL.read() | regs.GOTCH.read() << 32) - CRC * sent
     drops = {

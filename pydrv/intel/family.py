@@ -27,7 +27,7 @@ SLOTS, MOST_SLOTS, IDLE_SLOTS = 1024, 4096, 64
 
 
 class IntelNic(Nic):
-    rx_error_mask: ClassVar[int]  # the bits of an Rx descriptor that condemn a frame
+    rx_error_mask: ClassVar[int]  # the bits of an Rx descriptor that condemn a packet
     report_every_packet: ClassVar[bool]  # whether every Tx packet asks for a write-back
     rx_thresholds: ClassVar[Mapping[str, int]]  # when to fetch and write back descriptors
     tx_thresholds: ClassVar[Mapping[str, int]]

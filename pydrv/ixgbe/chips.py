@@ -10,7 +10,7 @@ class IxgbeChip(Chip):
     vendor_id = 0x8086
     family = "ixgbe"
     driver = "pydrv.ixgbe.driver:Ixgbe"
-    max_mtu = 9702  # frames of 9728 bytes
+    max_mtu = 9702  # packets of 9728 bytes
 
     queues: int = 16  # as many as have a drop counter of their own
     copper: bool  # a 10GBASE-T PHY on the chip, rather than an SFP+ cage

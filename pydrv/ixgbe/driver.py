@@ -100,7 +100,7 @@ class Ixgbe(IntelNic):
 
     @step
     def set_up_receive(self) -> None:
-        """Say which frames to accept, and in what shape (ixgbe_configure_rx)."""
+        """Say which packets to accept, and in what shape (ixgbe_configure_rx)."""
         regs, promiscuous = self.regs, self.settings.promiscuous
         # With no traffic classes, the first packet buffer gets all the memory on the chip.
         for index, size in enumerate(regs.RXPBSIZE):
@@ -115,7 +115,7 @@ class Ixgbe(IntelNic):
         regs.HLREG0.update(RXCRCSTRP=1, JUMBOEN=1, LPBK=0)
         regs.RDRXCTL.update(CRCSTRIP=1, RSCFRSTSIZE=0, RSCACKC=1, FCOE_WRFIX=1)
         regs.MAXFRS.update(MFS=self.frame_limit + CRC)
-        regs.RFCTL.update(RSC_DIS=1, NFSW_DIS=1, NFSR_DIS=1)  # Never merge or look into frames.
+        regs.RFCTL.update(RSC_DIS=1, NFSW_DIS=1, NFSR_DIS=1)  # Never merge or look into packets.
         regs.PSRTYPE.write(L2=1, IPV4=1, IPV6=1, TCP=1, UDP=1)  # (ixgbe_setup_psrtype)
 
         regs.FCTRL.write(BAM=1, MPE=1, UPE=promiscuous)  # Broadcast, multicast, others' unicast.
@@ -157,7 +157,7 @@ class Ixgbe(IntelNic):
     def start_receiving(self) -> None:
         """Turn the receiver on, with the wire held back.
 
-        A frame that arrives at that moment can hang the 82599's DMA (ixgbe_enable_rx_dma_82599).
+        A packet that arrives at that moment can hang the 82599's DMA (ixgbe_enable_rx_dma_82599).
         """
         regs = self.regs
         regs.SECRXCTRL.update(RX_DIS=1)

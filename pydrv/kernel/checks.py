@@ -156,9 +156,9 @@ def _interface(name: str) -> Finding:
             f"Use one of: {names}. A port on vfio-pci has none until `pydrv unbind`.",
         )
     if message["ifi_type"] not in (ARPHRD_ETHER, ARPHRD_LOOPBACK):
-        text = f"{name} does not carry Ethernet frames"
+        text = f"{name} does not carry Ethernet packets"
         return Finding("problem", "interface", text, "Use an interface that does.")
-    return Finding("ok", "interface", f"{name} carries Ethernet frames")
+    return Finding("ok", "interface", f"{name} carries Ethernet packets")
 
 
 def _capabilities() -> Finding:

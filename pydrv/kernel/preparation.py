@@ -1,4 +1,4 @@
-"""Make an interface deliver what a pydrv driver would: every frame, as it was on the wire.
+"""Make an interface deliver what a pydrv driver would: every packet, as it was on the wire.
 
 Each step changes only what it must, and returns warnings about what the kernel declined.
 """
@@ -18,7 +18,7 @@ SOL_PACKET = 263
 PACKET_ADD_MEMBERSHIP = 1
 PACKET_MR_PROMISC = 1
 
-# Each of these alters a frame before XDP sees it.
+# Each of these alters a packet before XDP sees it.
 RX_OFFLOADS = ("rx-vlan-hw-parse", "rx-vlan-stag-hw-parse", "rx-lro", "rx-gro-hw", "rx-fcs")
 # A veth has no hardware to finish what its peer leaves to an offload, so checksums would arrive
 # half made and tags not at all. Segmentation offload needs checksum offload and goes off with it.
@@ -48,7 +48,7 @@ def turn_off_offloads(node: Node, peer: Node | None) -> list[str]:
     warnings = []
     if left := _turn_off(node, RX_OFFLOADS):
         warnings.append(
-            f"{node.name} keeps {left} on, so frames may arrive merged or without their VLAN "
+            f"{node.name} keeps {left} on, so packets may arrive merged or without their VLAN "
             f"tags: `ethtool -k {node.name}` shows whether its driver allows otherwise"
         )
     if node.kind == "veth":

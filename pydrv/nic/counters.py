@@ -15,7 +15,7 @@ class PortStats:
     def __init__(self, nic: Nic) -> None:
         self.nic = nic
         self.traffic: Counter[str] = Counter()  # as the NIC's MAC counts it
-        self.mac_drops: Counter[str] = Counter()  # frames that never reached a queue
+        self.mac_drops: Counter[str] = Counter()  # packets that never reached a queue
         self.drops: Counter[str] = Counter()  # other drops that belong to no socket
         self.retired: defaultdict[int, Counter[str]] = defaultdict(Counter)  # closed sockets'
 
@@ -45,7 +45,7 @@ class PortStats:
                     self.drops["rx_no_socket"] += count
 
     def _count_filtered(self) -> None:
-        """No counter has what the MAC keeps from us, such as others' frames: it is the rest."""
+        """No counter has what the MAC keeps from us, such as others' packets: it is the rest."""
         remainder = self.traffic["seen"] - self.traffic["received"] - self.mac_drops.total()
         self.drops["rx_filtered"] = max(self.drops["rx_filtered"], remainder)
 

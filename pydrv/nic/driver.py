@@ -113,7 +113,7 @@ class Queue(ABC):
 class MacCounts(NamedTuple):
     """What the MAC has counted since the last look. Bytes leave out the CRC."""
 
-    seen: int  # frames that came off the wire
+    seen: int  # packets that came off the wire
     received: int  # of those, the ones that went on towards a queue
     sent: int
     received_bytes: int
@@ -150,7 +150,7 @@ class Nic(ABC):
 
     @abstractmethod
     def start_receiving(self) -> None:
-        """Let frames in. The Rx queues are enabled by now."""
+        """Let packets in. The Rx queues are enabled by now."""
 
     @abstractmethod
     def shut_down(self) -> None:
@@ -164,7 +164,7 @@ class Nic(ABC):
 
     @abstractmethod
     def idle(self, rx_index: int) -> None:
-        """Have an Rx queue that no socket uses count the frames that it is sent."""
+        """Have an Rx queue that no socket uses count the packets that it is sent."""
 
     @abstractmethod
     def spread(self, rx_indices: Sequence[int]) -> None:
@@ -175,4 +175,4 @@ class Nic(ABC):
 
     @abstractmethod
     def take_queue_drops(self, queue: int) -> int:
-        """Frames for which an Rx queue had no descriptor, since the last call."""
+        """Packets for which an Rx queue had no descriptor, since the last call."""

@@ -88,7 +88,7 @@ class Upkeep(Port):
     @uninterruptible
     @step
     def restart(self, why: str = "") -> None:
-        """Reset the NIC under its open sockets. Frames not yet sent come back as abandoned."""
+        """Reset the NIC under its open sockets. Packets not yet sent come back as abandoned."""
         with self.lock, ExitStack() as paused:
             if self.error:
                 raise self.error.afresh()

@@ -58,7 +58,7 @@ def as_handler(candidate: object) -> Handler:
     if inspect.isfunction(function):
         raise UsageError(
             f"{function.__name__} is a Python function, and run() calls compiled ones only: "
-            f"write @pydrv.handler above `def {function.__name__}(frame):`, "
+            f"write @pydrv.handler above `def {function.__name__}(packet):`, "
             "or use receive() and send() in place of run()"
         )
     raise UsageError(

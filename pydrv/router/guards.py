@@ -76,7 +76,7 @@ def of_tap(tap: Any, links: list[Any]) -> Iterator[str]:
         yield f"it has a qdisc or a program of tc's (tc qdisc show dev {name})"
     for link in links:
         is_upper = link.get("link") == index and link.get("link_netnsid") is None
-        # A VLAN's frames have a tag, and so go to Linux in any case.
+        # A VLAN's packets have a tag, and so go to Linux in any case.
         if is_upper and link.get(("linkinfo", "kind")) != "vlan":
             yield f"{link.get('ifname')} is stacked on it"
 

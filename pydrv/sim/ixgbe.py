@@ -95,7 +95,7 @@ class Ixgbe(Mac):
 
     def _add_counters(self) -> None:
         counters = self.counters
-        # An erratum: frames that were missed count as good too.
+        # An erratum: packets that were missed count as good too.
         counters.add(GPRC, lambda totals: totals["accepted"] + totals["missed"])
         counters.add(MPC, lambda totals: totals["missed"])
         counters.add_wide(

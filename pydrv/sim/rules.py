@@ -22,7 +22,7 @@ RULES = {
     "tx-enable-order": "Set DMATXCTL.TE before enabling a Tx queue.",
     "write-back-threshold": "Keep WTHRESH at 0 or 1 on the 82576, which loses write-backs above.",
     "interrupt-interval": "Keep the interval in igb's and igc's EITR above 0.",
-    "tx-packet-buffer": "Give the first Tx packet buffer, and DTXMXPKTSZ, room for any frame.",
+    "tx-packet-buffer": "Give the first Tx packet buffer, and DTXMXPKTSZ, room for any packet.",
     "tx-timetable": "Take igc out of TSN mode before enabling a Tx queue: it is not modelled.",
     "rx-descriptor-type": "Set SRRCTL.DESCTYPE to 1: only advanced descriptors are modelled.",
     "rx-buffer-size": "Set SRRCTL.BSIZEPACKET to between 1 and 16 KB.",

@@ -1,4 +1,4 @@
-"""The world outside a software NIC: cables, and frames that come and go."""
+"""The world outside a software NIC: cables, and packets that come and go."""
 
 import warnings
 from collections.abc import Iterable
@@ -67,7 +67,7 @@ def offer(port: object, packets: Iterable[bytes], *, damage: Damage | None = Non
 def repeat(port: object, packets: Iterable[bytes], count: int | None = None) -> None:
     """Inject `packets` over and over, `count` in all or for ever. An empty list stops that."""
     if count is not None and count < 0:
-        raise UsageError(f"count={count} is negative: give a number of frames, or None for no end")
+        raise UsageError(f"count={count} is negative: give a number of packets, or None for no end")
     nic = _open_nic(port)
     nic.wire.repeat(_block(packets), count)
     nic.engine.wake()
@@ -83,7 +83,7 @@ def drain(port: object) -> list[bytes]:
         nic.reported_unrecorded = unrecorded
         warnings.warn(
             f"{nic.name} keeps {SENT_LIMIT >> 20} MiB of what it sends, so the last {lost:,} "
-            "frames were only counted. Drain more often, or open it with tx=FILE.",
+            "packets were only counted. Drain more often, or open it with tx=FILE.",
             RuntimeWarning,
             stacklevel=2,
         )
@@ -118,9 +118,9 @@ def _set_unplugged(nic: SoftwareNic, unplugged: bool) -> None:
 
 
 def _block(packets: Iterable[bytes]) -> Block:
-    advice = "give a list of frames, each as bytes"
+    advice = "give a list of packets, each as bytes"
     if isinstance(packets, bytes | bytearray | memoryview | str):
-        raise UsageError(f"{advice}, even for one frame")
+        raise UsageError(f"{advice}, even for one packet")
     try:
         return Block.of([each if type(each) is bytes else _as_bytes(each) for each in packets])
     except TypeError as error:

@@ -102,7 +102,7 @@ IXGBE: Meanings = {
     "TXPADEN": "Pad short packets to 60 bytes",
     "LPBK": "Loop back: receive what is sent",
     "MFS": "In bytes",
-    "PMCF": "Pass other MAC control frames to the driver",
+    "PMCF": "Pass other MAC control packets to the driver",
     "RPFCE": "Obey pause frames for one priority",
     "FCCFG.TFCE": ("Pause frames to send", {0: "none", 1: "for the link", 2: "by priority"}),
     "MODULE_PRESENT": "There is a module in the cage",

@@ -185,7 +185,7 @@ class OtherIgcRegisters(OtherIntelRegisters):
     XONTXC = counter(0x0404C, "Resume frames sent")
     XOFFRXC = counter(0x04050, "Pause frames received")
     XOFFTXC = counter(0x04054, "Pause frames sent")
-    FCRUC = counter(0x04058, "Flow control frames of an unknown kind")
+    FCRUC = counter(0x04058, "Flow control packets of an unknown kind")
     RNBC = counter(0x040A0, "Packets that had to wait for a descriptor")
     MNGPTC = counter(0x040BC, "Management packets sent")
     TOTL = counter(0x040C8, "All bytes sent, low half")

@@ -161,7 +161,7 @@ def test_chosen_sizes_are_never_adapted():
     _, report = measure(Device(longest=1518), " Throughput ", ["IMIX, 2000", np.int64(64), 64])
     assert [(row.size, round(row.mean_size)) for row in report.rows] == [("imix", 362), ("64", 64)]
     [error] = report.errors
-    assert error.startswith("frames of 2000 bytes do not arrive whole")
+    assert error.startswith("packets of 2000 bytes do not arrive whole")
 
 
 @pytest.mark.parametrize("ending", [KeyboardInterrupt(), DeviceError("the NIC is gone")])
@@ -228,7 +228,7 @@ def test_the_chart_has_a_panel_for_each_test(report, tmp_path):
     with charts.prepare(tmp_path / "chart.svg") as output:
         draw(report, "a title", output)
     text = (tmp_path / "chart.svg").read_text()
-    assert all(word in text for word in ("Throughput", "Latency", "Frame loss", "Back-to-back"))
+    assert all(word in text for word in ("Throughput", "Latency", "Packet loss", "Back-to-back"))
 
 
 SIMULATED = "gen", "sim:82599", "--rx", "sim:82576"

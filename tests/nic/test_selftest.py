@@ -36,7 +36,12 @@ def test_it_passes_with_no_cable(chip, monkeypatch):
 @pytest.mark.parametrize(
     ("owner", "name", "broken", "line"),
     [
-        (Ixgbe, "start_receiving", lambda self: None, "loopback    fail     of 256 frames, 0 came"),
+        (
+            Ixgbe,
+            "start_receiving",
+            lambda self: None,
+            "loopback    fail     of 256 packets, 0 came",
+        ),
         (counters, "CRC", 0, "counters    fail     rx_bytes is"),
         (Ixgbe, "set_up_interrupts", lambda self: None, "interrupts  fail     queue 0 raised no"),
     ],

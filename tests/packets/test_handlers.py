@@ -241,7 +241,7 @@ def test_function_pointers(wrap):
 @pytest.mark.parametrize(
     ("wrong", "message"),
     [
-        (shorten, r"write @pydrv.handler above `def shorten\(frame\):`"),
+        (shorten, r"write @pydrv.handler above `def shorten\(packet\):`"),
         (numba.njit(shorten), "write @pydrv.handler"),
         (ctypes.CFUNCTYPE(U32, U32)(abs), r"declare `uint32_t f\(uint8_t"),
         (POINTER(), "null pointer"),

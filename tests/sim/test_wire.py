@@ -304,14 +304,14 @@ def test_what_nobody_drains_is_bounded_and_a_late_drain_says_so(open_port, monke
     monkeypatch.setattr(sim.device, "SENT_LIMIT", 80 * 100)
     port = open_port()
     send_all(socket_on(port), numbered(150))
-    with pytest.warns(RuntimeWarning, match="last 50 frames"):
+    with pytest.warns(RuntimeWarning, match="last 50 packets"):
         assert sim.drain(port) == numbered(100)
     assert port.device.sent_frames == 150
 
 
 @pytest.mark.parametrize("wrong", [b"one frame", "text", [60], ["text"], None])
 def test_what_is_not_a_list_of_frames_is_refused(bare, wrong):
-    with pytest.raises(UsageError, match="list of frames"):
+    with pytest.raises(UsageError, match="list of packets"):
         sim.inject(bare.device, wrong)
 
 

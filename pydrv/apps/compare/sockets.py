@@ -83,7 +83,7 @@ def wait_for_links(ports: Sequence[Port]) -> None:
 
 
 def check_cable(a: Port, b: Port) -> None:
-    """Make sure with a few frames that a flood from `a` would reach `b`, and not a network."""
+    """Make sure with a few packets that a flood from `a` would reach `b`, and not a network."""
     probe = UdpFlow(a.mac, b.mac).frame()
     with _open(a) as source, _open(b) as sink:
         for _ in range(PROBE_SECONDS * 10):

@@ -23,7 +23,7 @@ from pydrv.xsk.port import Port
 KERNEL_MODES = {"kernel-zc": "zero-copy", "kernel-copy": "copy,native", "kernel-skb": "generic"}
 IN_KERNEL = (*KERNEL_MODES, "testpmd-kernel")
 RING_SLOTS = 1024  # as pydrv and testpmd have, where the NIC allows
-# Left to itself igb spaces interrupts further for large frames, and the wait would count as work.
+# Left to itself igb spaces interrupts further for large packets, and the wait would count as work.
 COUNTED_INTERRUPT_MICROSECONDS = 50
 
 

@@ -1,4 +1,4 @@
-"""The benchmarks of RFC 2544: throughput, latency, frame loss and back-to-back frames."""
+"""The benchmarks of RFC 2544: throughput, latency, loss and back-to-back bursts."""
 
 from pydrv.apps.rfc2544.plan import Plan, Report, Row
 from pydrv.apps.rfc2544.procedure import benchmark

@@ -29,7 +29,7 @@ def draw(report: Report, title: str, output: Output) -> None:
 
 def _by_size(panel: Axes, rows: list[Row], title: str, unit: str) -> None:
     panel.set_xticks(range(len(rows)), [row.size for row in rows])
-    panel.set(title=title, xlabel="frame size, bytes", ylabel=unit, xlim=(-0.6, len(rows) - 0.4))
+    panel.set(title=title, xlabel="packet size, bytes", ylabel=unit, xlim=(-0.6, len(rows) - 0.4))
 
 
 def _bars(panel: Axes, values: list[float | None], at_least: list[bool]) -> None:
@@ -68,10 +68,10 @@ def _loss(panel: Axes, rows: list[Row]) -> None:
             panel.plot(
                 offered, [t.loss_percent for t in row.loss], "o-", label=label, clip_on=False
             )
-    panel.set(title="Frame loss", xlabel="% of the highest rate offered", ylabel="% lost")
+    panel.set(title="Packet loss", xlabel="% of the highest rate offered", ylabel="% lost")
     panel.set(xlim=(0, 105), ylim=(0, 100))
 
 
 def _back_to_back(panel: Axes, rows: list[Row]) -> None:
     _bars(panel, [row.back_to_back for row in rows], [row.burst_limit != "device" for row in rows])
-    _by_size(panel, rows, "Back-to-back", "frames in the longest burst")
+    _by_size(panel, rows, "Back-to-back", "packets in the longest burst")

@@ -24,7 +24,7 @@ class Tester(Protocol):
         """Those that the packets can have, on these ports."""
 
     def mean_size(self, size: str) -> float:
-        """Of the frames of a size or a mix. Raises if the packets cannot have it."""
+        """Of the packets of a size or a mix. Raises if the packets cannot have it."""
 
     def check_path(self) -> None:
         """Raise unless the shortest packets arrive."""
@@ -35,7 +35,7 @@ class Tester(Protocol):
     def trial(
         self, size: str, pps: float | None, seconds: float | None, count: int | None
     ) -> Trial:
-        """Learning frames, the load for so many seconds or packets, and a wait for the last."""
+        """Learning packets, the load for so many seconds or packets, and a wait for the last."""
 
 
 def benchmark(
@@ -55,7 +55,7 @@ def benchmark(
                 _OneSize(tester, report, str(size), on_trial).measure()
             else:
                 report.errors.append(
-                    f"frames of {longest} bytes do not arrive whole: "
+                    f"packets of {longest} bytes do not arrive whole: "
                     "raise the MTUs on their way, and the receiving port's with --mtu"
                 )
     except KeyboardInterrupt:
@@ -75,9 +75,9 @@ def _standard_sizes(tester: Tester, notes: list[str]) -> list[int]:
         sizes = sizes[: bisect_left(sizes, True, 1, key=lambda size: not tester.carries(size))]
     least, most = sizes[0], sizes[-1]
     if least > SIZES[0]:
-        notes.append(f"{least} bytes is the shortest frame that holds the headers and a stamp.")
+        notes.append(f"{least} bytes is the shortest packet that holds the headers and a stamp.")
     if most < SIZES[-1]:
-        notes.append(f"{most} bytes is the longest frame that the path carries whole.")
+        notes.append(f"{most} bytes is the longest packet that the path carries whole.")
     return sorted({min(max(size, least), most) for size in SIZES})
 
 

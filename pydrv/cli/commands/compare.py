@@ -28,7 +28,7 @@ def compare(
     workloads: Annotated[
         str | None, typer.Option(metavar="LIST", help="Of rxdrop, txonly, l2fwd.")
     ] = None,
-    sizes: Annotated[str, typer.Option(metavar="LIST", help="Frame sizes, with CRC.")] = "64,1500",
+    sizes: Annotated[str, typer.Option(metavar="LIST", help="Packet sizes, with CRC.")] = "64,1500",
     flows: Annotated[
         int, typer.Option(parser=parser(parse_count), metavar="N", help="UDP flows in the load.")
     ] = 1,

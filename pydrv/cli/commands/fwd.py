@@ -9,7 +9,7 @@ import typer
 from pydrv.cli.app import TRAFFIC, Json, Metrics, Name, app
 from pydrv.cli.options import Busy, Cpus, Duration, Mtu, PortNames, Queues
 
-LINE_RATE = 14.88e6  # 64-byte frames a second on a 10G link
+LINE_RATE = 14.88e6  # 64-byte packets a second on a 10G link
 
 
 @app.command(rich_help_panel=TRAFFIC)
@@ -79,7 +79,7 @@ def demo(duration: Duration = 3.0, json: Json = False) -> None:
     from pydrv.ports import open
 
     if not json:
-        print("Forwarding 64-byte frames between two simulated 10G NICs, on one core.")
+        print("Forwarding 64-byte packets between two simulated 10G NICs, on one core.")
     with open("sim:82599") as left, open("sim:x540") as right:
         bridge = FloodedBridge(left, right)
         reporter = Reporter([left, right], json=json)

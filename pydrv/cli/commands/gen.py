@@ -71,7 +71,7 @@ def gen(
     ] = None,
     mtu: Annotated[
         int,
-        typer.Option(metavar="BYTES", help="For frames that grow on their way, as in a tunnel."),
+        typer.Option(metavar="BYTES", help="For packets that grow on their way, as in a tunnel."),
     ] = 1500,
     both: Annotated[
         bool, typer.Option("--both", help="Also send the same flows back from the --rx port.")
@@ -88,7 +88,7 @@ def gen(
         bool,
         typer.Option(
             "--rfc2544",
-            help="Measure throughput, latency, frame loss and bursts at each frame size.",
+            help="Measure throughput, latency, loss and bursts at each packet size.",
             rich_help_panel=BENCHMARKS,
         ),
     ] = False,

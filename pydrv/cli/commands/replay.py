@@ -54,12 +54,12 @@ def replay(
         typer.Option(
             "--mtu",
             metavar="BYTES",
-            help="Else super-frames are cut to 1500, and jumbo frames go whole if they can.",
+            help="Cut long packets to fit this MTU, not 1500, and send nothing longer.",
         ),
     ] = None,
     as_recorded: Annotated[
         bool,
-        typer.Option("--as-recorded", help="Cut no super-frames, and finish no checksums."),
+        typer.Option("--as-recorded", help="Cut no long packets, and finish no checksums."),
     ] = False,
     src_mac: Annotated[str | None, _mac("--src-mac")] = None,
     dst_mac: Annotated[str | None, _mac("--dst-mac")] = None,
@@ -67,7 +67,7 @@ def replay(
 ) -> None:
     """Send the packets of a capture file, by default at their recorded pace.
 
-    What a host left to its NIC is done: super-frames are cut, and checksums finished.
+    It does what the captured host left to its NIC: it cuts long packets and finishes checksums.
 
     If any packet has to be skipped, it says so at once and ends with status 1.
 
@@ -103,7 +103,7 @@ def replay(
     reporter.seconds = result.seconds
     lines = [f"skipped: {count:,} {reason}" for reason, count in result.skipped.items()]
     if result.segmented:
-        lines.append(f"super-frames cut into segments: {result.segmented:,}")
+        lines.append(f"long packets cut into segments: {result.segmented:,}")
     if result.checksums_finished:
         lines.append(f"checksums finished: {result.checksums_finished:,}")
     counts = {"segmented": result.segmented, "checksums_finished": result.checksums_finished}

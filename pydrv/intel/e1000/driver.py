@@ -85,7 +85,7 @@ class E1000Nic(IntelNic):
 
     @step
     def set_up_receive(self) -> None:
-        """Say which frames to accept, and in what shape (igb_setup_rctl)."""
+        """Say which packets to accept, and in what shape (igb_setup_rctl)."""
         regs = self.regs
         regs.RXDCTL[0].write(ENABLE=0)  # It may leave reset enabled, and with no ring.
         regs.CTRL.update(VME=0, RFCE=0, TFCE=0)  # Keep VLAN tags; no flow control.
@@ -98,7 +98,7 @@ class E1000Nic(IntelNic):
 
     @step
     def set_up_transmit(self) -> None:
-        """Turn the transmitter on, and have it pad short frames (igb_setup_tctl)."""
+        """Turn the transmitter on, and have it pad short packets (igb_setup_tctl)."""
         self.regs.TXDCTL[0].write(ENABLE=0)
         self.regs.TCTL.update(EN=1, PSP=1, RTLC=1, CT=15, COLD=63)
 
