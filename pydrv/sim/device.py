@@ -129,7 +129,7 @@ class SoftwareNic:
         self.peer: SoftwareNic | None = None
         self.reported_unrecorded = 0
         self._mappings: dict[Memory, _Mapping] = {}
-        self._next_iova = FIRST_IOVA
+        self.next_iova = FIRST_IOVA  # the next mapping's IOVA, which you may raise by whole pages
         self.faults.on_change = self._apply_faults
         self.wire.record(SENT_LIMIT)
         with ExitStack() as self._files:
@@ -192,8 +192,8 @@ class SoftwareNic:
                 mapping.users += 1
                 return mapping.iova
             # No address is used twice and a gap follows each mapping, so stray DMA faults.
-            iova = self._next_iova
-            self._next_iova += (memory.size // IOVA_ALIGNMENT + 2) * IOVA_ALIGNMENT
+            iova = self.next_iova
+            self.next_iova += (memory.size // IOVA_ALIGNMENT + 2) * IOVA_ALIGNMENT
             self._mappings[memory] = _Mapping(iova)
             self.engine.map(iova, memory.size, memory.address, True)
             return iova

@@ -43,6 +43,8 @@ POLLS_RDH = (
     HAS_DD,
     f"while self.read(regs.RDH) != self.rx_next:{INNER}answer = self.rx_ring[2 * self.rx_next + 1]",
 )
+HIGH_HALF = "self.write(base_high, iova >> 32)"
+TX_RING = "self.tx_ring = self.make_ring(regs.TDBAL, regs.TDBAH, regs.TDLEN)"
 RX_TAIL = "self.write(regs.RDT, (self.rx_next - 1) % SLOTS)"
 COPY = "bytes(self.rx_buffers[start : start + length])"
 CLEANING = "self.tx_oldest != self.tx_next and self.tx_ring[2 * self.tx_oldest + 1] & regs.TX_DD"
@@ -138,7 +140,9 @@ WRONG = {
         ("too few", "BUFFER // 1024", "1"),
         ("crc-strip", "regs.CRCSTRIP | ", ""),
         ("dca-bit-12", *without("self.clear(regs.DCA_RXCTRL, regs.NO_SNOOP)")),
-        ("dma-fault", *without("self.write(base_high, iova >> 32)")),
+        ("dma-fault", *without(HIGH_HALF)),
+        ("dma-fault", HIGH_HALF, "self.write(base_high, 1)"),
+        ("dma-fault", "iova & 0xFFFF_FFFF", "0"),
         ("held back", *without("self.clear(regs.SECRXCTRL, regs.RX_DIS)")),
         ("plus the buffer's offset", "self.rx_iova + BUFFER * slot", "BUFFER * slot"),
         ("spare one too", "for slot in range(SLOTS):", "for slot in range(SLOTS - 1):"),
@@ -154,6 +158,8 @@ WRONG = {
     "send": [
         ("once for the batch", f"if taken:{INNER}{DOORBELL}", f"    {DOORBELL}"),
         ("reads TDH", CLEANING, "self.tx_oldest != self.read(regs.TDH)"),
+        ("dma-fault", *before(TX_RING, "high = self.read(regs.RDBAH)"),
+         TX_RING, f"{TX_RING}; self.write(regs.TDBAH, high)"),
         ("tx-report-gap", " | regs.TX_RS", ""),
         ("tx-crc", " | regs.TX_IFCS", ""),
         ("tx-payload-length", " | length << regs.TX_PAYLEN_SHIFT", ""),
@@ -259,6 +265,7 @@ WRONG = {
     "igb_receive": [
         ("bytes, not", " | regs.SECRC", ""),
         ("should have come out", "regs.UPE | ", ""),
+        ("dma-fault", *before("driver.enable(control)", "driver.write(regs.RDBAH + offset, 1)")),
         ("ring-while-enabled", *without("driver.disable(control)")),
         ("OverflowError", "(self.next - 1) % SLOTS", "self.next - 1"),
     ],

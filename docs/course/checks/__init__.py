@@ -5,6 +5,7 @@ They hold what the bug hunts are about, so do not read them before you have foun
 
 from collections import namedtuple
 from contextlib import contextmanager
+from random import Random
 
 import kit
 from spy import Spy
@@ -42,6 +43,8 @@ class Trial:
 
     @contextmanager
     def watching(self, device, chip="82599"):
+        if device.simulated:
+            scatter_mappings(device, Random(self.random.getrandbits(64)))
         self.spy = Spy(device, chip)
         close = device.close
         try:
@@ -68,6 +71,18 @@ class Trial:
         sizes = [1, 0, *(self.random.randrange(2, slots) for _ in range(4)), slots - 1, 0]
         sizes += [-sum(sizes) % slots, 1, slots - 2, 1, slots - 1]
         return sizes + [self.random.randrange(2, slots) for _ in range(2)]
+
+
+def scatter_mappings(device, random):
+    """Have both halves of each IOVA be new, so that a driver can neither guess nor reuse them."""
+    map_at_next_iova = device.map
+
+    def map_anywhere(memory):
+        high = (device.next_iova >> 32) + random.randrange(2, 256)
+        device.next_iova = high << 32 | random.randrange(1, 1 << 20) << 12
+        return map_at_next_iova(memory)
+
+    device.map = map_anywhere
 
 
 def expect(condition, complaint, kind=Wrong):
