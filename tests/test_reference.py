@@ -11,14 +11,13 @@ import pydrv
 from pydrv import captures, sim
 from pydrv.packets.numba.packet import PACKET
 from tests import manual
-from tools import reference
+from tools.reference import contents, page, sources
 
-PAGE = reference.PAGE.read_text()
+PAGE = page.PAGE.read_text()
 ENTRIES = {
     title.removeprefix("class ").removesuffix("()").strip("`"): text
     for title, text in re.findall(r"^### (.*)\n((?:(?!##).*\n)*)", PAGE, re.M)
 }
-NAMES = [name for _, _, names in reference.SECTIONS for name in names.split()]
 EXPORTED = {
     **{name: getattr(pydrv, name) for name in [*pydrv.__all__, "__version__"]},
     **{f"{m.__name__}.{name}": getattr(m, name) for m in (sim, captures) for name in m.__all__},
@@ -34,13 +33,13 @@ def members_in(title):
 
 
 def test_the_page_is_current():
-    is_current = reference.page() == PAGE  # Apart, or pytest would print both pages.
-    assert is_current, "docs/reference.md is out of date: run `python tools/reference.py`"
+    is_current = page.page() == PAGE  # Apart, or pytest would print both pages.
+    assert is_current, "docs/reference.md is out of date: run `python -m tools.reference`"
 
 
 def test_every_exported_name_has_an_entry():
     missing = set(EXPORTED) - set(ENTRIES)
-    assert not missing, "add these to SECTIONS in tools/reference.py, and run it"
+    assert not missing, "add these to SECTIONS in tools/reference/contents.py"
 
 
 @pytest.mark.parametrize("title", [name for name in EXPORTED if inspect.isclass(EXPORTED[name])])
@@ -49,15 +48,15 @@ def test_every_member_is_listed_or_is_declared_internal(title):
     cls = EXPORTED[title]
     ours = [base for base in cls.__mro__ if base.__module__.startswith("pydrv")]
     members = {name for base in ours for name in (*vars(base), *inspect.get_annotations(base))}
-    internal = reference.INTERNAL.get(title.removeprefix("pydrv."), "").split()
+    internal = contents.INTERNAL.get(title.removeprefix("pydrv."), "").split()
     internal += ["afresh", "ticker"]  # of Error and of Device, which others inherit
     assert {name for name in members if name[0] != "_"} - members_in(title) <= set(internal)
 
 
 def test_what_is_declared_internal_exists():
-    for name, members in reference.INTERNAL.items():
-        cls = reference.resolve(name)
-        assert set(members.split()) <= {*dir(cls), *reference.members_of(cls)}, name
+    for name, members in contents.INTERNAL.items():
+        cls = contents.resolve(name)
+        assert set(members.split()) <= {*dir(cls), *sources.members_of(cls)}, name
 
 
 def test_every_option_of_open_is_explained():
@@ -69,10 +68,10 @@ def test_the_handlers_packet_is_complete():
     assert members_in("The handler's packet") == {*PACKET.attributes, *PACKET.methods}
 
 
-@pytest.mark.parametrize("page", manual.PAGES, ids=manual.page_name)
-def test_whatever_the_manual_imports_from_pydrv_has_an_entry(page):
-    listed = [reference.resolve(name) for name in NAMES if name != reference.PACKET]
-    code = "\n".join(block.code for block in manual.blocks(page) if block.language == "python")
+@pytest.mark.parametrize("guide", manual.PAGES, ids=manual.page_name)
+def test_whatever_the_manual_imports_from_pydrv_has_an_entry(guide):
+    listed = [contents.resolve(name) for name in contents.NAMES]
+    code = "\n".join(block.code for block in manual.blocks(guide) if block.language == "python")
     for node in ast.walk(ast.parse(code)):
         if isinstance(node, ast.ImportFrom) and node.module.partition(".")[0] == "pydrv":
             for alias in node.names:

@@ -1,0 +1,3 @@
+from tools.reference.page import PAGE, page
+
+PAGE.write_text(page())
