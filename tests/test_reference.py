@@ -3,6 +3,7 @@
 import ast
 import inspect
 import re
+import typing
 from pkgutil import resolve_name
 
 import pytest
@@ -57,6 +58,19 @@ def test_what_is_declared_internal_exists():
     for name, members in contents.INTERNAL.items():
         cls = contents.resolve(name)
         assert set(members.split()) <= {*dir(cls), *sources.members_of(cls)}, name
+
+
+def classes_in(hint):
+    found = {hint} if inspect.isclass(hint) else set()
+    return found.union(*map(classes_in, typing.get_args(hint)))
+
+
+def test_what_a_function_returns_has_an_entry():
+    functions = filter(inspect.isfunction, map(contents.resolve, contents.NAMES))
+    returned = set().union(*(classes_in(each.__annotations__.get("return")) for each in functions))
+    ours = {cls for cls in returned if cls.__module__.startswith("pydrv")}
+    assert contents.resolve("apps.replay.Replayed") in ours
+    assert not ours - set(contents.listed())
 
 
 def test_every_option_of_open_is_explained():

@@ -15,10 +15,14 @@ from pydrv.vfio import diagnosis
 
 
 class Report(NamedTuple):
-    sections: dict[str, list[Finding]]  # by port, and then what the ports have in common
+    """The result of `examine`."""
+
+    sections: dict[str, list[Finding]]
+    """The findings for each port, and then those that the ports have in common."""
 
     @property
     def ready(self) -> bool:
+        """Whether no finding is a problem."""
         return not any(map(has_problem, self.sections.values()))
 
 

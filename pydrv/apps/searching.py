@@ -17,18 +17,21 @@ SHORTFALL = 0.98  # A generator that offers less of a load than this has not kep
 class Trial:
     """What came of offering one load."""
 
-    size: str
-    asked_pps: float | None  # None is top speed.
-    pps: float  # what was really offered
-    sent: int
-    lost: int
-    # So much loss may be the generator's: its own ports dropped the packets, or it was held up and
-    # then sent them in a burst.
+    size: str  # the packets' size, as in the plan
+    asked_pps: float | None  # the rate that was asked for; None is top speed
+    pps: float  # the rate that was really offered
+    sent: int  # the packets that were sent
+    lost: int  # those of them that did not arrive
     doubtful: int = 0
-    latency_us: dict[str, float] = field(default_factory=dict)
+    """How many of the lost packets the generator itself may have lost.
+
+    Its own ports dropped them, or it was held up and then sent them in a burst.
+    """
+    latency_us: dict[str, float] = field(default_factory=dict)  # as in `Arrivals`
 
     @property
     def loss_percent(self) -> float:
+        """The share of `sent` that was lost, or 100 if nothing was sent."""
         return 100 * self.lost / self.sent if self.sent else 100.0
 
     @property

@@ -69,22 +69,25 @@ class Benchmark:
 
 @dataclass(frozen=True)
 class SocketSample:
-    queue: int
-    rx_packets: int = 0
-    tx_packets: int = 0  # that have left
-    rx_frags: int = 0
-    tx_frags: int = 0
-    statistics: Statistics = field(default_factory=Statistics)
-    calls: dict[str, int] = field(default_factory=dict)  # system calls, on an xdp: port
+    """One socket's share of a `Sample`."""
+
+    queue: int  # the number of the socket's queue
+    rx_packets: int = 0  # the packets received
+    tx_packets: int = 0  # the packets that have left
+    rx_frags: int = 0  # the frames that held the received packets
+    tx_frags: int = 0  # the frames that held the packets that have left
+    statistics: Statistics = field(default_factory=Statistics)  # as from `Socket.statistics`
+    calls: dict[str, int] = field(default_factory=dict)  # system calls by kind, on an xdp: port
 
 
 @dataclass(frozen=True)
 class Sample:
-    """Totals since the start."""
+    """The totals of `xdpsock` since its start."""
 
-    seconds: float
-    sockets: list[SocketSample]
-    lateness: dict[str, float] = field(default_factory=dict)  # of the Tx cycles, in seconds
+    seconds: float  # how long it has run
+    sockets: list[SocketSample]  # one for each queue
+    lateness: dict[str, float] = field(default_factory=dict)
+    """How late the Tx cycles began: their `count`, and the `least`, `most` and `total` seconds."""
 
 
 def xdpsock(

@@ -37,7 +37,7 @@ def bind(
     user: str | None = None,
     dry_run: bool = False,
 ) -> list[str]:
-    """Give ports to vfio-pci and, if named, to `user`. Returns what it took, as shell commands.
+    """Bind ports to vfio-pci, let `user` open them, and return the steps as shell commands.
 
     A port that something depends on is refused unless `force` is set. One that has virtual
     functions is refused even then: the kernel would wait, deaf to any signal, for their users.

@@ -7,10 +7,12 @@ from pydrv.errors import SetupError
 
 
 class Finding(NamedTuple):
+    """One thing that `pydrv doctor` has checked."""
+
     level: Literal["ok", "advice", "problem"]  # Only a problem keeps a port from working.
-    topic: str
-    text: str
-    fix: str = ""  # A line of it that starts with "$ " is a command to type.
+    topic: str  # a short name for what was checked
+    text: str  # what was found
+    fix: str = ""  # The remedy. A line of it that starts with "$ " is a command to type.
 
     def __str__(self) -> str:
         lines = [f"{self.text}." + (" (advice only)" if self.level == "advice" else "")]

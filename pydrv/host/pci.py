@@ -19,7 +19,7 @@ ADDRESS = re.compile(r"(?:([0-9a-f]{1,8}):)?([0-9a-f]{1,2}):([01]?[0-9a-f])\.([0
 class PciDevice:
     """One PCI function. Each property is read from sysfs when asked for, so none goes stale."""
 
-    address: str  # in full, as "0000:03:00.0"
+    address: str  # its PCI address in full, as "0000:03:00.0"
 
     def __str__(self) -> str:
         return self.address
@@ -48,11 +48,13 @@ class PciDevice:
 
     @property
     def driver(self) -> str | None:
+        """The kernel driver that it is bound to, or None."""
         return sysfs.link_name(self.path / "driver")
 
     @property
     def interfaces(self) -> list[str]:
-        """The kernel's names for the port. With virtio they are one folder further down."""
+        """The names of its Linux interfaces."""
+        # With virtio they are one folder further down.
         return sysfs.names(self.path, "net/*") + sysfs.names(self.path, "virtio*/net/*")
 
     @property

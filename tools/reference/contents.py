@@ -38,19 +38,22 @@ SECTIONS = [
         "Watching a driver",
         "watching.md",
         "trace watch.recording.Trace watch.events.Event rings watch.pictures.Picture ring_steps "
-        "nic.access.Register",
+        "watch.pictures.RingSteps nic.access.Register",
     ),
     ("Devices", "course/README.md", "ports.drive device.Device _fast.base.bar.Bar"),
     (
         "The commands as functions",
         "commands.md",
         "apps.generate.generate apps.generate.search apps.testbed.Testbed apps.frames.UdpFlow "
-        "apps.generate.Generated "
-        "apps.generate.Arrivals apps.replay.replay apps.replay.Replayed apps.capture.capture "
-        "apps.capture.Captured apps.xdpsock.xdpsock apps.xdpsock.Benchmark apps.compare.compare "
-        "apps.compare.Plan apps.compare.Report apps.rfc2544.benchmark apps.rfc2544.Plan "
-        "apps.rfc2544.PortTester apps.rfc2544.Report apps.rfc2544.Row "
-        "apps.doctor.examine host.pci.find_device host.binding.bind host.binding.restoring "
+        "apps.generate.Generated apps.generate.Arrivals "
+        "apps.replay.replay apps.replay.Replayed apps.capture.capture apps.capture.Captured "
+        "apps.xdpsock.xdpsock apps.xdpsock.Benchmark apps.xdpsock.Sample apps.xdpsock.SocketSample "
+        "apps.compare.compare apps.compare.Plan apps.compare.Report apps.compare.plan.Result "
+        "apps.compare.plan.Missing "
+        "apps.rfc2544.benchmark apps.rfc2544.Plan apps.rfc2544.PortTester apps.rfc2544.Report "
+        "apps.rfc2544.Row apps.searching.Trial "
+        "apps.doctor.examine apps.doctor.Report host.findings.Finding "
+        "host.pci.find_device host.pci.PciDevice host.binding.bind host.binding.restoring "
         "specs.largest_mtu",
     ),
     ("The version", "install.md", "__version__"),
@@ -99,11 +102,13 @@ INTERNAL = {
     "apps.xdpsock.Benchmark": "packet mtu_on",
     "apps.compare.Plan": "cases",
     "apps.rfc2544.Plan": "seconds",
+    "apps.searching.Trial": "fell_short",
 }
 
 # Classes of which all members are internal, except these.
 MOSTLY_INTERNAL = {
     "nic.port.NicPort": "device",
+    "host.pci.PciDevice": "address driver interfaces group",
     "apps.testbed.Testbed": "",
     "apps.rfc2544.PortTester": "",
 }

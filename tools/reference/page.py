@@ -14,6 +14,7 @@ from tools.reference.contents import (
     INTERNAL,
     MADE_BY_USERS,
     MOSTLY_INTERNAL,
+    NAMES,
     PACKET,
     PROTOCOLS,
     PUBLIC_MODULES,
@@ -46,7 +47,8 @@ This page lists every public name. [The API](api.md) is the guide to read first,
 
 A name without a module in front is reached as `pydrv.NAME`, except for a few classes that you only
 get from calls. Times are in seconds and sizes in bytes, unless an entry says otherwise. Attributes
-and methods that are not listed here are internal, and may change.
+and methods that are not listed here are internal, and may change. So is the parameter `watch`,
+through which the commands show their rates.
 """
 
 
@@ -56,7 +58,7 @@ def page() -> str:
         "\n".join(f"- [{title}](#{anchor(title)})" for title, _, _ in SECTIONS),
     ]
     for title, guide, names in SECTIONS:
-        parts += [f"## {title}", f"See also [{Path(guide.partition('#')[0]).name}]({guide})."]
+        parts += [f"## {title}", f"See also [{guide.partition('#')[0]}]({guide})."]
         parts += [part for name in names.split() for part in entry(name)]
     return "\n\n".join(parts) + "\n"
 
@@ -159,17 +161,20 @@ def item(title: str, text: str) -> str:
 
 def block(call: str) -> str:
     words = call.replace(" ", "\0").replace(BREAK, ", ")
-    lines = textwrap.wrap(words, WIDTH, subsequent_indent="    ", break_long_words=False)
+    lines = textwrap.wrap(
+        words, WIDTH, subsequent_indent="    ", break_long_words=False, break_on_hyphens=False
+    )
     return "```text\n" + "\n".join(lines).replace("\0", " ") + "\n```"
 
 
 def shown(name: str) -> str:
-    """With its module, if users have to import it from there."""
+    """With its module, if users have to import it from there or another name is like it."""
     short = name.rpartition(".")[2]
     module = import_module(f"pydrv.{name}".rpartition(".")[0])
     is_exported = short in getattr(module, "__all__", ()) and name.startswith(PUBLIC_MODULES)
     is_only_returned = short[0].isupper() and short not in MADE_BY_USERS and not is_exported
-    text = short if is_only_returned or short == name else f"pydrv.{name}"
+    is_unique = sum(other.rpartition(".")[2] == short for other in NAMES) == 1
+    text = short if (is_only_returned and is_unique) or short == name else f"pydrv.{name}"
     return f"`{text}`" if text.startswith("_") else text
 
 

@@ -74,27 +74,29 @@ class Plan:
 
 @dataclass(frozen=True)
 class Result:
-    driver: str
-    workload: str
-    size: int
-    settings: str
+    """What `compare` measured for one driver, workload and packet size."""
+
+    driver: str  # as in the plan
+    workload: str  # as in the plan
+    size: int  # the packets' size, with the CRC
+    settings: str  # how the driver was run
     mpps: float  # the median of `repeats`
-    repeats: list[float]
+    repeats: list[float]  # each reading, in Mpps
     spread: float  # their range, as a share of the median
     loss: float | None  # the share of what was sent that did not arrive
     cores: float | None  # CPU time over elapsed time, the kernel's included
-    cpu_ns_per_packet: float | None
-    instructions_per_packet: float | None
-    above_link_rate: bool
+    cpu_ns_per_packet: float | None  # that CPU time for each packet, in nanoseconds
+    instructions_per_packet: float | None  # known only under the lab's `--icount`
+    above_link_rate: bool  # whether the rate is more than the link can carry
 
 
 class Missing(NamedTuple):
-    """A figure that could not be had."""
+    """A case that `compare` could not measure."""
 
-    driver: str
-    workload: str
-    size: int
-    reason: str
+    driver: str  # as in the plan
+    workload: str  # as in the plan
+    size: int  # the packets' size, with the CRC
+    reason: str  # why there is no figure
 
 
 @dataclass
