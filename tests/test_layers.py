@@ -124,9 +124,33 @@ def test_there_is_no_circle():
     assert len(list(graphlib.TopologicalSorter(IMPORTS).static_order())) == len(IMPORTS)
 
 
+def modules_loaded_by(code, *arguments):
+    code = f"import sys\ntry: {code}\nfinally: print(*sys.modules)"
+    output = subprocess.check_output([sys.executable, "-c", code, *arguments], text=True)
+    return set(output.splitlines()[-1].split())
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "--help",
+        "demo --duration 10ms",
+        "doctor sim:82599",
+        "fwd sim:82599 --duration 10ms",
+        "gen sim:82599 --rx sim:i226 --count 1",
+        "capture sim:82576 -w /dev/null --duration 10ms",
+        "xdpsock -i sim:82599 --txonly -C 1",
+        "trace sim:82599 --summary",
+    ],
+)
+def test_a_command_on_software_nics_does_not_load_netlink(command):
+    loaded = modules_loaded_by("from pydrv.cli import main; main()", *command.split())
+    assert "typer" in loaded
+    assert not loaded & {"pyroute2", "asyncio"}
+
+
 def test_the_public_names_load_numpy_and_nothing_else_heavy():
-    code = "import sys; from pydrv import *; print(*sys.modules)"
-    loaded = set(subprocess.check_output([sys.executable, "-c", code], text=True).split())
+    loaded = modules_loaded_by("from pydrv import *")
     assert "numpy" in loaded
     assert not loaded & {
         "asyncio",
