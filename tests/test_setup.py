@@ -20,7 +20,7 @@ class System:
     def __init__(self, folder):
         self.folder, self.bin = folder, folder / "bin"
         for name in "bin", "cython_fast", "tools":
-            (folder / name).mkdir()
+            (folder / name).mkdir(parents=True)
         for name in "Makefile", "tools/install-packages", "tools/make-venv":
             shutil.copy(CHECKOUT / name, folder / name)
         for name in BASICS.split():
@@ -78,6 +78,10 @@ def test_an_old_python_or_no_compiler_is_refused_before_anything_is_made(system)
     system.add_python("python3.12")
     status, output = system.run("make", VENV, "PYTHON=python3")
     assert status and "PYTHON=python3 gives: Python 3.10.12" in output
+    system.add("no-python")
+    for wrong in "no-python", "absent":
+        status, output = system.run("make", VENV, f"PYTHON={wrong}")
+        assert status and f"PYTHON={wrong} is not a Python that runs" in output
     status, output = system.run("make", VENV)
     assert status and "cannot be compiled without: gcc libc6-dev" in output
     assert not (system.folder / ".venv").exists()
@@ -96,3 +100,21 @@ def test_a_venv_of_an_old_python_is_replaced_and_a_good_one_kept(system):
     for choice in [], ["PYTHON=python3.12"]:
         assert system.run("make", VENV, *choice) == (0, "")
     assert (system.folder / VENV).stat().st_mtime_ns == made.st_mtime_ns
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("original_stays", [False, True])
+def test_a_venv_that_came_from_another_folder_is_replaced(tmp_path, original_stays):
+    """Its scripts name their Python by its path, and would fail or run the other checkout."""
+    first, second = System(tmp_path / "first"), System(tmp_path / "second one")
+    for system in first, second:
+        system.add("gcc")
+        system.add_python("python3")
+    assert first.run("make", VENV) == (0, "")
+    shutil.copytree(first.folder / ".venv", second.folder / ".venv", symlinks=True)
+    if not original_stays:
+        shutil.rmtree(first.folder / ".venv")
+    status, output = second.run("make", VENV)
+    assert status == 0 and "Replacing .venv" in output
+    assert "second one/.venv" in second.run(".venv/bin/pip", "--version")[1]
+    assert second.run("make", VENV) == (0, "")
