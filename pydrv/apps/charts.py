@@ -21,7 +21,7 @@ def prepare(path: Path) -> Output:
     if path.suffix.lower() not in FORMATS:
         raise UsageError(f"cannot draw {path}: end its name with {', '.join(FORMATS)}")
     if not find_spec("matplotlib"):
-        raise SetupError('a chart needs matplotlib. In the checkout, run: pip install ".[chart]"')
+        raise SetupError("a chart needs matplotlib: pip install matplotlib")
     return Output(path)
 
 

@@ -76,7 +76,7 @@ Pace = Annotated[
         help="1.5Mpps, 10Gbit (as on the wire) or 50% (of the link).",
     ),
 ]
-Mtu = Annotated[int, typer.Option("--mtu", metavar="BYTES", help="Up to 9000, for jumbo frames.")]
+Mtu = Annotated[int, typer.Option("--mtu", metavar="BYTES", help="Above 1500 for jumbo frames.")]
 PortNames = Annotated[
     list[str], typer.Argument(metavar="PORT...", help=PORT_HELP, autocompletion=complete_port)
 ]

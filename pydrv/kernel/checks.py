@@ -115,13 +115,11 @@ def _take(holder: socket.socket, index: int) -> bool:
 
 
 def no_zero_copy(name: str, mtu: int = STANDARD_MTU) -> Finding:
-    jumbo = f" with mtu={mtu}" if mtu > STANDARD_MTU else ""
-    return Finding(
-        "problem",
-        "zero-copy",
-        f"the driver of xdp:{name} has no zero-copy mode{jumbo}",
-        "Leave zero-copy out, or use a NIC whose driver has it (igb from Linux 6.14, ixgbe).",
-    )
+    text = f"the driver of xdp:{name} has no zero-copy mode"
+    other_way = "use a NIC whose driver has it (igb from Linux 6.14, ixgbe)"
+    if mtu > STANDARD_MTU:
+        text, other_way = f"{text} with mtu={mtu}", f"try an MTU of {STANDARD_MTU}"
+    return Finding("problem", "zero-copy", text, f"Leave zero-copy out, or {other_way}.")
 
 
 def refusal(error: OSError, *, jumbo: bool = False) -> Finding:

@@ -61,9 +61,9 @@ def turn_off_offloads(node: Node, peer: Node | None) -> list[str]:
             )
     elif node.kind:
         warnings.append(
-            f"{node.name} is no hardware, so packets from this machine, its containers and its "
-            "virtual machines may arrive with unfinished checksums: run `ethtool -K INTERFACE tx "
-            "off` where they are sent, or call batch.update_checksums()"
+            f"{node.name} is a virtual interface, so packets from this machine, its containers and "
+            "its virtual machines may arrive with unfinished checksums: run `ethtool -K INTERFACE "
+            "tx off` where they are sent, or call batch.update_checksums()"
         )
     return warnings
 

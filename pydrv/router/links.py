@@ -64,7 +64,7 @@ def survey(taps: dict[int, int], mtus: dict[int, int], say: Callable[[str], obje
     barred = dict(guards.of_machine())
     found = Survey(
         {(socket, family): Link() for socket in taps.values() for family in FAMILIES},
-        [f"Linux forwards all {FAMILIES[family]}: {why}" for family, why in barred.items()],
+        [f"Linux gets all {FAMILIES[family]}: {why}" for family, why in barred.items()],
         [setting(V4, "nexthop_compat_mode")],
     )
     for index in taps.keys() - {link["index"] for link in ours}:

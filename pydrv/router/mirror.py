@@ -129,7 +129,7 @@ class Mirror(ExitStack):
         if self.tables.is_full:
             reasons.append(f"Linux forwards some routes: they have over {ROWS - 2:,} next hops")
         if self._lacks_ipv6:
-            reasons.append("Linux forwards all IPv6: routes were deleted while pydrv read them")
+            reasons.append("Linux gets all IPv6: routes were deleted while pydrv read them")
         for reason in reasons:
             if reason not in self.reasons:
                 self._say(reason)
