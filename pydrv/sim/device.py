@@ -95,7 +95,7 @@ class SoftwareNic:
     those that it sends are written to the file `tx`. `module` is the SFP+ module of an 82599, as
     for `insert_module`, and `port` says which of the chip's ports this is.
 
-    The model has no thread. It moves packets in a *tick*, which the driver's calls give it.
+    docs/software-nic.md explains the *ticks* in which it moves packets.
     """
 
     vendor_id = INTEL
