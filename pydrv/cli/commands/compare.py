@@ -21,12 +21,12 @@ def compare(
         str | None,
         typer.Option(
             metavar="LIST",
-            help="Of pydrv, kernel-zc, kernel-copy, kernel-skb, dpdk, and testpmd-pydrv and "
-            "testpmd-kernel: one AF_XDP program on both drivers.",
+            help="Choose from pydrv, kernel-zc, kernel-copy, kernel-skb, dpdk, and testpmd-pydrv "
+            "and testpmd-kernel: one AF_XDP program on both drivers.",
         ),
     ] = None,
     workloads: Annotated[
-        str | None, typer.Option(metavar="LIST", help="Of rxdrop, txonly, l2fwd.")
+        str | None, typer.Option(metavar="LIST", help="Choose from rxdrop, txonly, l2fwd.")
     ] = None,
     sizes: Annotated[str, typer.Option(metavar="LIST", help="Packet sizes, with CRC.")] = "64,1500",
     flows: Annotated[
@@ -41,7 +41,7 @@ def compare(
             "-d",
             parser=parser(parse_duration),
             metavar="TIME",
-            help="Of one reading: 1s, or 20ms when counting instructions.",
+            help="One reading's length: 1s, or 20ms when counting instructions.",
         ),
     ] = None,
     chart: Annotated[

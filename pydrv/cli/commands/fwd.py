@@ -38,7 +38,7 @@ def fwd(
 ) -> None:
     """Forward between pairs of ports in both directions, or to the ports that a handler chooses.
 
-    With software NICs that have rx= files, it ends when those are through. SIGHUP loads the
+    If the ports have rx= files, it ends when those have been forwarded. SIGHUP loads the
     handler again.
 
     Example: pydrv fwd 01:00.0 02:00.0 --queues 2 --cpus 2,3

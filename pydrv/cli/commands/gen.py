@@ -41,7 +41,7 @@ def gen(
         list[str] | None,
         typer.Option(
             metavar="COLUMN=FIRST-LAST",
-            help="Also one value or a prefix. In turn, or with ,random at the end. Repeatable.",
+            help="Vary a field over a range or a prefix, in turn or with ,random. Repeatable.",
         ),
     ] = None,
     size: Annotated[
@@ -51,12 +51,12 @@ def gen(
             "-s",
             metavar="SIZES",
             help="With the CRC: 64, a range 64-1518, a list 64,512, or imix. "
-            "Else the template's own, or the smallest.",
+            "By default the template's own, or the smallest.",
         ),
     ] = None,
     flows: Annotated[
         int,
-        typer.Option(parser=parser(parse_count), metavar="N", help="So many source addresses."),
+        typer.Option(parser=parser(parse_count), metavar="N", help="Send from N source addresses."),
     ] = 1,
     rate: Pace = None,
     count: Count = None,
@@ -99,11 +99,14 @@ def gen(
         ),
     ] = None,
     tests: Annotated[
-        str | None, _benchmark("--tests", "LIST", "Of throughput, latency, loss, back-to-back.")
+        str | None,
+        _benchmark("--tests", "LIST", "Choose from throughput, latency, loss, back-to-back."),
     ] = None,
     repeats: Annotated[
         int | None,
-        _benchmark("--repeats", "N", "Of the back-to-back test.", parser=parser(parse_count)),
+        _benchmark(
+            "--repeats", "N", "Run the back-to-back test N times.", parser=parser(parse_count)
+        ),
     ] = None,
     chart: Annotated[
         Path | None, _benchmark("--chart", "FILE", "Also draw a .png, .svg or .pdf.")
@@ -120,15 +123,19 @@ def gen(
     ] = None,
     rx_ip: Annotated[
         list[str] | None,
-        _address("--rx-ip", "IP", "One of the --rx port: a next hop or a tunnel's end."),
+        _address("--rx-ip", "IP", "An address of the --rx port, such as a next hop."),
     ] = None,
-    src_mac: Annotated[str | None, _address("--src-mac", "MAC", "Else the port's.")] = None,
-    dst_mac: Annotated[str | None, _address("--dst-mac", "MAC", "Else the --rx port's.")] = None,
+    src_mac: Annotated[
+        str | None, _address("--src-mac", "MAC", "By default the port's own.")
+    ] = None,
+    dst_mac: Annotated[
+        str | None, _address("--dst-mac", "MAC", "By default the --rx port's.")
+    ] = None,
     return_mac: Annotated[
         str | None, _address("--return-mac", "MAC", "Where --both sends to on the way back.")
     ] = None,
-    src_ip: Annotated[str | None, _address("--src-ip", "IP", "Else 198.18.0.1.")] = None,
-    dst_ip: Annotated[str | None, _address("--dst-ip", "IP", "Else 198.19.0.1.")] = None,
+    src_ip: Annotated[str | None, _address("--src-ip", "IP", "By default 198.18.0.1.")] = None,
+    dst_ip: Annotated[str | None, _address("--dst-ip", "IP", "By default 198.19.0.1.")] = None,
     json: Json = False,
 ) -> None:
     """Generate traffic, and measure what arrives.

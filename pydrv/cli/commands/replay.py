@@ -14,7 +14,7 @@ from pydrv.units import parse_count, parse_mac, parse_multiple
 
 def _mac(name: str) -> Any:
     checked = parser(lambda text: parse_mac(text).hex(":"))
-    return typer.Option(name, parser=checked, metavar="MAC", help="Else each packet's own.")
+    return typer.Option(name, parser=checked, metavar="MAC", help="Write this into each packet.")
 
 
 @app.command(rich_help_panel=TRAFFIC)

@@ -30,7 +30,7 @@ def stat(
     interval: Annotated[
         float,
         typer.Option(
-            parser=parser(parse_duration), metavar="TIME", help="Take rates over so long."
+            parser=parser(parse_duration), metavar="TIME", help="Measure rates over this time."
         ),
     ] = 1.0,
     json: Json = False,
