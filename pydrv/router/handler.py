@@ -202,7 +202,8 @@ def choose_bucket(packet, family, with_ports, first_link):
 
 
 def mix(value):
-    value = value * 0x2C1B3C6D & 0xFFFFFFFF
+    """A product carries bits upwards only, so the high ones, such as a source port's, come down."""
+    value = (value ^ value >> 16) * 0x2C1B3C6D & 0xFFFFFFFF
     return (value ^ value >> 15) * 0x297A2D39 & 0xFFFFFFFF
 
 

@@ -6,6 +6,7 @@ import socket
 import struct
 from ipaddress import ip_address
 
+import numpy as np
 import pytest
 from scapy.layers.inet import ICMP, IP, UDP, Ether
 from scapy.layers.inet6 import ICMPv6PacketTooBig, IPv6
@@ -14,6 +15,7 @@ from scapy.utils6 import in6_mactoifaceid
 import pydrv
 from pydrv.kernel.program import _bpf
 from pydrv.router import guards, mirror, netlink, tables
+from pydrv.router.handler import mix
 from tests.network import Namespace
 from tests.router.rig import mac, until
 
@@ -385,6 +387,12 @@ def test_the_taps_address_and_mtu_are_followed(rig):
     assert rig.offer([packet])[1] == 0
 
 
+def test_source_ports_that_count_up_are_shared_evenly_whatever_the_salt():
+    salts = np.random.default_rng(1).integers(0, 1 << 32, (10_000, 1))
+    hashes = mix(salts + (np.arange(400) << 16) & 0xFFFFFFFF)
+    assert abs((hashes < 1 << 30).sum(axis=1) - 100).max() < 45
+
+
 @pytest.mark.parametrize("version", [4, 6])
 def test_several_paths_share_flows_by_weight(rig, version):
     far, via = (FAR4, "10.0.{}.2".format) if version == 4 else (FAR6, "fd00:{}::2".format)
@@ -399,7 +407,8 @@ def test_several_paths_share_flows_by_weight(rig, version):
     by_port = [one[:at] + n.to_bytes(2) + one[at + 2 :] for n in range(400)]
     sources = [f"172.16.0.{n}" if version == 4 else f"2001:db9::{n}" for n in range(200)]
     assert len(set(exits(by_port))) == 1
-    assert 25 < exits([rig.packet(far, source) for source in sources]).count(1) < 75
+    # The hash is salted with a MAC address that varies, so these allow six standard deviations.
+    assert 12 < exits([rig.packet(far, source) for source in sources]).count(1) < 88
     ether = Ether(src=mac(0, 2), dst=rig.ports[0].mac)
     for source in sources[:12]:  # An error about a reply takes the way of the request.
         if version == 4:
@@ -409,4 +418,4 @@ def test_several_paths_share_flows_by_weight(rig, version):
             error /= IPv6(src=far, dst=source)
         assert len(set(exits([rig.packet(far, source), ether / error / UDP() / b"test"]))) == 1
     rig.do(sysctl(f"ipv{version}/fib_multipath_hash_policy", 1))
-    assert 60 < exits(by_port).count(1) < 140
+    assert 47 < exits(by_port).count(1) < 153
