@@ -9,6 +9,8 @@ from cpython.object cimport PyObject, PyObject_TypeCheck, PyTypeObject
 from libc.stdint cimport uint64_t
 from libc.string cimport memcpy
 
+from pydrv._fast.batch cimport arithmetic
+
 import numpy as np
 
 from pydrv.packets import comparisons
@@ -26,6 +28,12 @@ cdef object ndarray_function = np.ndarray.__array_function__
 cdef frozenset COMPARING = comparisons.COMPARING, MASKING = comparisons.MASKING
 cdef frozenset MIXING = comparisons.MIXING, JOINING = comparisons.JOINING
 cdef object is_written_out = comparisons.is_written_out, WIDEST = comparisons.WIDEST
+cdef dict OPERATIONS = {
+    np.add: arithmetic.ADD, np.subtract: arithmetic.SUBTRACT,
+    np.equal: arithmetic.EQUAL, np.not_equal: arithmetic.NOT_EQUAL,
+    np.less: arithmetic.LESS, np.less_equal: arithmetic.AT_MOST,
+    np.greater: arithmetic.GREATER, np.greater_equal: arithmetic.AT_LEAST,
+}
 
 
 cdef inline view(array, kind):
@@ -58,27 +66,36 @@ cdef like(column, result):
     return result
 
 
+cdef bint fits(value, cnp.ndarray column) except -1:
+    """Whether it is an int that the column's type can hold, and not negative."""
+    if type(value) is not int or not cnp.PyArray_ISINTEGER(column):
+        return False
+    cdef cnp.npy_intp bits = 8 * cnp.PyArray_ITEMSIZE(column) - cnp.PyArray_ISSIGNED(column)
+    return 0 <= value <= <uint64_t>-1 >> 64 - bits
+
+
 cdef operand(cnp.ndarray column, value):
     """numpy is slow to find a type for an int. Sparing it that pays for the detour through here."""
-    cdef cnp.npy_intp bits = 8 * cnp.PyArray_ITEMSIZE(column)
-    if type(value) is not int or not cnp.PyArray_ISINTEGER(column):
+    if not fits(value, column):
         return plain(value)
-    if not 0 <= value <= <uint64_t>-1 >> 64 - bits + cnp.PyArray_ISSIGNED(column):
-        return value
     cdef uint64_t number = value
     cdef cnp.ndarray scalar = cnp.PyArray_EMPTY(0, NULL, cnp.PyArray_TYPE(column), 0)
-    memcpy(cnp.PyArray_DATA(scalar), &number, bits // 8)  # Little-endian: the low bytes.
+    memcpy(cnp.PyArray_DATA(scalar), &number, cnp.PyArray_ITEMSIZE(scalar))  # Little-endian.
     return scalar
 
 
 def operator(ufunc, name):
     cdef bint masks = ufunc in MASKING, reflected = name in ("__rand__", "__ror__", "__rxor__")
+    cdef arithmetic.Operation operation = OPERATIONS.get(ufunc, arithmetic.ANY_OTHER)
     numpys = getattr(ndarray, name)
 
-    def method(self, other):
+    def method(cnp.ndarray self not None, other):
+        if operation and arithmetic.is_plain_row(self) and fits(other, self):
+            result = arithmetic.with_number(operation, self, other)
+            return like(self, result) if masks else result
         if needs_parsing(other) and cnp.PyArray_ISINTEGER(self):
             return ufunc(other, self) if reflected else ufunc(self, other)
-        array, other = view(self, ndarray), operand(<cnp.ndarray>self, other)
+        array, other = view(self, ndarray), operand(self, other)
         if cnp.PyArray_CheckExact(other) and cnp.PyArray_TYPE(other) == cnp.PyArray_TYPE(array):
             result = ufunc(other, array) if reflected else ufunc(array, other)
         else:

@@ -1,3 +1,4 @@
+# distutils: extra_compile_args = -ftree-vectorize
 """Gathers one header field of every packet into an array, and scatters it back."""
 
 cimport cython
@@ -10,7 +11,7 @@ from pydrv._fast.batch.column_types cimport is_column, kind_of, new_column
 from pydrv._fast.batch.parse cimport Parse
 from pydrv._fast.packet.checksums cimport IN_IPV4_SUM, SIZES_TRANSPORT_SUM
 from pydrv._fast.packet.fields cimport (
-    Place, has_header, header_offset, is_in, place_of, read_in, write_field
+    Place, has_header, header_offset, is_in, locate, place_of, read_in, value_at, write_field
 )
 from pydrv._fast.packet.flow cimport Flow, flow_of
 from pydrv._fast.packet.headers cimport ETH, IPV4, LINK, NETWORK, Layers
@@ -21,6 +22,9 @@ from pydrv.packets import fields
 from pydrv.packets.flows import Flows
 
 cnp.import_array()
+
+cdef enum:
+    TTL_OFFSET = 8
 
 # The compiler makes a copy of each loop for each of these.
 ctypedef fused number:
@@ -109,8 +113,8 @@ cdef class Column:
             return 0
         if self.place.sums & SIZES_TRANSPORT_SUM:
             parse.join_all()
-        if outer_header == IPV4 and self.place.maximum == 0xFF and self.place.sums == IN_IPV4_SUM:
-            scatter_ipv4_byte(parse, self.place.offset, first, step)
+        if outer_header == IPV4 and self.place.offset == TTL_OFFSET:
+            scatter_ttl(parse, first, step)
         elif outer_header == ETH and self.place.size == 6:
             scatter_mac(parse, self.place.offset, <uint64_t *>first, step)
         elif self.place.size == 1:
@@ -139,8 +143,14 @@ cdef int check_rows(Column column, Parse parse, cnp.ndarray values) except -1:
     if cnp.PyArray_ISUNSIGNED(values) and <uint64_t>-1 >> 64 - bits <= column.place.maximum:
         return 0
     cdef cnp.ndarray wide = cast(values, cnp.NPY_UINT64)  # Negative numbers become huge.
+    cdef const uint64_t *numbers = <uint64_t *>bytes_of(wide)
+    cdef uint64_t in_any = 0
+    for row in range(parse.count):  # No number exceeds the OR of all, which is quicker to find.
+        in_any |= numbers[row]
+    if in_any <= column.place.maximum:
+        return 0
     for row in range(parse.count):
-        if (<uint64_t *>bytes_of(wide))[row] > column.place.maximum:
+        if numbers[row] > column.place.maximum:
             if has_header(&parse.layers[row], &column.place):
                 raise fields.out_of_range(column.field, f"{values[row]} (row {row})")
     return 0
@@ -150,6 +160,13 @@ cdef void gather(Parse parse, Place place, number *values, size_t step) noexcept
     cdef Layers *packet
     if number is not uint64_t:
         place.size = sizeof(number)  # It is already, but now the compiler knows.
+    cdef size_t offset
+    if parse.aligned & place.header:
+        offset = locate(parse.layers, &place) - parse.layers.data
+        for packet in parse.layers[:parse.count]:
+            values[0] = value_at(packet.data + offset, &place)
+            values += step
+        return
     for packet in parse.layers[:parse.count]:
         values[0] = read_in(packet, &place)
         values += step
@@ -164,10 +181,9 @@ cdef void scatter(Parse parse, Place place, const number *values, size_t step) n
         values += step
 
 
-cdef void scatter_ipv4_byte(Parse parse, uint32_t offset, const uint8_t *values,
-                            size_t step) noexcept nogil:
-    """scatter() with its choices made, for a write that every router does: the TTL."""
-    cdef Place place = Place(header=IPV4, landmark=NETWORK, offset=offset, size=1, shift=0,
+cdef void scatter_ttl(Parse parse, const uint8_t *values, size_t step) noexcept nogil:
+    """scatter() with its choices made, for a write that every router does."""
+    cdef Place place = Place(header=IPV4, landmark=NETWORK, offset=TTL_OFFSET, size=1, shift=0,
                              sums=IN_IPV4_SUM, pseudo=0, level=OUTER, maximum=0xFF)
     cdef Layers *packet
     for packet in parse.layers[:parse.count]:

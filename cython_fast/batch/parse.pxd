@@ -11,6 +11,7 @@ cdef class Parse:
     cdef Layers *layers
     cdef uint32_t count
     cdef uint32_t present  # The headers that any row has.
+    cdef uint32_t aligned  # Those that every row has at the same offset, as far as is known.
     cdef Pool pool
     cdef const Desc *rows
     cdef dict copies  # By row: packets of several frames, put together.

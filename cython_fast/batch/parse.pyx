@@ -9,8 +9,8 @@ from pydrv._fast.batch.chains cimport copy_range, gather, packet_length
 from pydrv._fast.batch.pool cimport Pool
 from pydrv._fast.packet.checksums cimport recompute
 from pydrv._fast.packet.headers cimport (
-    TCP, TRANSPORT, TYPE_ETHERNET, UDP, Layers, parse, parse_payload, parse_plain_ipv4,
-    parse_plain_ipv6, parse_plain_tagged
+    IPV4, IPV6, TCP, TRANSPORT, TYPE_ETHERNET, UDP, VLAN, Layers, parse, parse_payload,
+    parse_plain_ipv4, parse_plain_ipv6, parse_plain_tagged
 )
 from pydrv._fast.packet.tunnels cimport OUTER, layers_at
 from pydrv._fast.xsk.ring cimport Desc, is_chain
@@ -87,7 +87,7 @@ cdef Parse parse_rows(Pool pool, const Desc *rows, uint32_t count):
     cdef uint8_t *base = pool.base
     cdef uint8_t *data
     cdef uint32_t length
-    cdef size_t row, present = 0
+    cdef size_t row, present = 0, in_all = ~0
     for row in range(min(count, <uint32_t>PREFETCH_AHEAD)):
         prefetch_to_write(base + rows[row].addr)
     for row in range(count):
@@ -101,6 +101,10 @@ cdef Parse parse_rows(Pool pool, const Desc *rows, uint32_t count):
             # The first frame nearly always has all the headers, but a short one might not.
             if is_chain(&rows[row]) and not layers[row].present & (UDP | TCP):
                 result.join(row)
+            in_all = 0
         present |= layers[row].present
+        in_all &= layers[row].present
     result.present = present
+    if count and not (present ^ in_all) & (VLAN | IPV4 | IPV6):  # Nothing else moves plain headers.
+        result.aligned = in_all
     return result

@@ -66,9 +66,11 @@ cdef inline bint is_in(const Layers *packet, const Place *place) noexcept nogil:
 
 
 cdef inline uint64_t read_in(const Layers *packet, const Place *place) noexcept nogil:
-    if not is_in(packet, place):
-        return 0
-    return get(locate(packet, place), place.size) >> place.shift & place.maximum
+    return value_at(locate(packet, place), place) if is_in(packet, place) else 0
+
+
+cdef inline uint64_t value_at(const uint8_t *field, const Place *place) noexcept nogil:
+    return get(field, place.size) >> place.shift & place.maximum
 
 
 cdef inline void write_in(const Layers *packet, const Place *place, uint64_t value) noexcept nogil:

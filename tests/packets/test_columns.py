@@ -1,13 +1,14 @@
 """Columns, read and written, against scapy."""
 
 import ipaddress
+import itertools
 import random
 
 import numpy as np
 import pytest
 from scapy.layers.inet import IP, TCP, UDP
 from scapy.layers.inet6 import IPv6
-from scapy.layers.l2 import ARP, Ether
+from scapy.layers.l2 import ARP, Dot1Q, Ether
 
 import pydrv
 from pydrv import address
@@ -116,6 +117,29 @@ def test_headers_may_straddle_frames(first):
         if not field.steers or name.endswith("length"):
             whole[name] = parts[name] = whole[name] ^ 1
     assert contents(parts) == contents(whole)
+
+
+def test_a_packet_reads_the_same_whatever_else_is_in_its_batch():
+    kinds = [
+        bytes(link / ip / transport).ljust(80, b"\0")
+        for link in (ETHER, ETHER / Dot1Q(vlan=5))
+        for ip in (IP(id=7), IP(options=b"\1" * 4), IPv6(fl=9))
+        for transport in (UDP(sport=1, dport=2), TCP(sport=3, dport=4))
+    ]
+    mixed = batch_of(kinds)
+    names = [
+        "eth.type",
+        "vlan.id",
+        "ipv4.id",
+        "ipv6.dst",
+        "ipv6.flow_label",
+        "l4.dport",
+        "tcp.sport",
+    ]
+    for rows in itertools.product(range(len(kinds)), repeat=2):
+        pair = batch_of([kinds[row] for row in rows])
+        for name in names:
+            assert pair[name].tolist() == mixed[name][list(rows)].tolist()
 
 
 def test_nothing_beyond_a_packet_is_read_or_written():

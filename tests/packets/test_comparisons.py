@@ -255,3 +255,17 @@ def test_numbers_work_as_on_a_plain_array(name):
     changed += 1
     assert changed is same
     assert changed.tolist() == (plain + 1).tolist()
+
+
+@pytest.mark.parametrize("name", ["ipv4.ttl", "ipv4.id", "ipv4.src", "eth.src"])
+@pytest.mark.parametrize("verb", ["eq", "ne", "lt", "le", "gt", "ge", "add", "sub"])
+def test_a_column_and_a_number_give_what_numpy_gives(name, verb):
+    given, apply = batch_of([bytes(60)])[name], getattr(operator, verb)
+    top = int(np.iinfo(given.dtype).max)
+    numbers = [0, 1, 2, top // 2, top // 2 + 1, top - 1, top]
+    values = np.array(numbers * 11, given.dtype)
+    for plain in values, values[:0], values[::-2], values.astype(given.dtype.newbyteorder()):
+        for each in numbers:
+            result, expected = apply(plain.view(type(given)), each), apply(plain, each)
+            assert result.dtype == expected.dtype
+            assert result.tolist() == expected.tolist() and result.flags.writeable
