@@ -1,7 +1,7 @@
 """The memory of an Acl, and matches of columns. pydrv.tables.acl checks the rules."""
 
 cimport numpy as cnp
-from libc.stdint cimport uint8_t, uint16_t, uint32_t, uintptr_t
+from libc.stdint cimport UINT64_MAX, uint16_t, uint32_t, uint64_t, uintptr_t
 from libc.stdlib cimport calloc, free
 
 from pydrv._fast.packet.flow cimport Flow
@@ -12,6 +12,8 @@ from pydrv._fast.tables.words cimport load_pointer, store_pointer
 from pydrv._fast.packet.flow import FLOW
 
 cnp.import_array()
+
+BLOCK_RULES = ROW_RULES
 
 
 cdef enum:
@@ -60,21 +62,24 @@ cdef class Classifier:
                 return rules
             before = rules
         cdef void *memory = map_zeros(capacity * sizeof(Block))
-        rules = <Rules *>calloc(1, sizeof(Rules))
+        rules = <Rules *>calloc(1, sizeof(Rules) + capacity * sizeof(uint64_t))
         if not rules:
             unmap(memory, capacity * sizeof(Block))
             raise MemoryError()
-        rules.blocks, rules.capacity = <Block *>memory, capacity
+        rules.blocks, rules.ends, rules.capacity = <Block *>memory, <uint64_t *>&rules[1], capacity
         return rules
 
-    def _replace(self, const uint16_t[::1] ranges):
+    def _replace(self, const uint16_t[::1] ranges, Part part, const uint64_t[::1] ends,
+                 const uint32_t[:, ::1] numbers):
         """Keeps the GIL, and with it other writers away."""
-        cdef size_t count = ranges.nbytes // sizeof(Rule), i
-        cdef size_t blocks = (count + ROW_RULES - 1) // ROW_RULES
+        cdef size_t count = ranges.nbytes // sizeof(Rule), blocks = len(ends), i
         cdef const Rule *given = <const Rule *>&ranges[0]
         cdef Rules *old = self.table.rules
         cdef Rules *rules = self.blank_rules(blocks)
         rules.count, rules.src_bytes, rules.dst_bytes, rules.next = blocks, 0, 0, old
+        rules.part = part
+        for i in range(rules.capacity):
+            rules.ends[i] = ends[i] if i < blocks else UINT64_MAX
         if count >= MANY_RULES:
             prefer_huge_pages(rules.blocks, rules.capacity * sizeof(Block))
         for i in range(count):
@@ -82,8 +87,7 @@ cdef class Classifier:
                 rules.src_bytes = max(rules.src_bytes, bytes_that_matter(given[i].src))
                 rules.dst_bytes = max(rules.dst_bytes, bytes_that_matter(given[i].dst))
         for i in range(blocks):
-            fill(rules, rules.blocks + i, given + i * ROW_RULES,
-                 min(<size_t>ROW_RULES, count - i * ROW_RULES))
+            fill(rules, rules.blocks + i, given, &numbers[i, 0])
         store_pointer(&self.table.rules, rules)
         next_step(&self.table.version)
         give_back(old.blocks, old.capacity * sizeof(Block))
@@ -104,18 +108,23 @@ cdef class Classifier:
         return found
 
 
-cdef uint32_t search(const AclTable *table, Flow flow, uint32_t tried) noexcept nogil:
-    """The first block has been tried in the version `tried`."""
+cdef uint32_t search(const AclTable *table, Flow flow, const Rules *tried,
+                     uint32_t tried_in) noexcept nogil:
+    """In the version `tried_in`, the first block of the flow's section of `tried` had no match."""
     cdef const Rules *rules
-    cdef uint32_t version, rule, i
+    cdef uint32_t version, rule
+    cdef size_t block
+    cdef bint skips
     while True:
         version = begin_lookup(&table.version)
         rules, rule = <Rules *>load_pointer(&table.rules), 0
-        for i in range(1 if version == tried else 0, rules.count):
-            rule = match_in(rules, rules.blocks + i, &flow)
-            if rule:
-                rule += i * ROW_RULES
+        skips = rules == tried and version == tried_in  # The rules change before the version does.
+        for block in range(first_block(rules, &flow), rules.capacity):
+            if not skips:
+                rule = rules.blocks[block].numbers[match_in(rules, rules.blocks + block, &flow)]
+            if rule or ends_section(rules, block):
                 break
+            skips = False
         if undisturbed(&table.version, version):
             return rule
 
@@ -134,14 +143,21 @@ cdef uint32_t bytes_that_matter(const Range *address) noexcept:
     return size
 
 
-cdef void fill(const Rules *rules, Block *block, const Rule *given, size_t count) noexcept:
-    cdef size_t number
+cdef void fill(const Rules *rules, Block *block, const Rule *given,
+               const uint32_t *numbers) noexcept:
+    cdef size_t number, count = 0
     cdef long i, version, has_ports
     cdef const Rule *rule
-    cut(&block.sport, &given.sport, count)
-    cut(&block.dport, &given.dport, count)
+    while count < ROW_RULES and numbers[count]:
+        rule = given + numbers[count] - 1
+        cut(&block.sport, rule.sport)
+        cut(&block.dport, rule.dport)
+        block.numbers[count + 1] = numbers[count]
+        count += 1
+    number_rows(&block.sport)
+    number_rows(&block.dport)
     for number in range(count):
-        rule = given + number
+        rule = given + numbers[number] - 1
         for version in range(rule.version.low >> 1, (rule.version.high >> 1) + 1):
             for has_ports in range(rule.has_ports.low, rule.has_ports.high + 1):
                 mark(block.kinds[version][has_ports], rule.protocol, number)
@@ -153,13 +169,13 @@ cdef void fill(const Rules *rules, Block *block, const Rule *given, size_t count
             mark(block.dst[i], rule.dst[i], number)
 
 
-cdef void cut(Ports *ports, const Range *first, size_t count) noexcept:
-    """Ports that no rule tells apart share a row. `first` is the range in the first rule."""
-    cdef const Range *each
+cdef inline void cut(Ports *ports, Range numbers) noexcept:
+    ports.row_of[numbers.low] = ports.row_of[<uint16_t>(numbers.high + 1)] = 1
+
+
+cdef void number_rows(Ports *ports) noexcept:
+    """A new row starts at each cut, so ports that no rule tells apart share one."""
     cdef size_t i
-    for i in range(count):
-        each = <const Range *>(<const uint8_t *>first + i * sizeof(Rule))
-        ports.row_of[each.low] = ports.row_of[<uint16_t>(each.high + 1)] = 1
     ports.row_of[0] = 0
     for i in range(1, 1 << 16):
         ports.row_of[i] += ports.row_of[i - 1]

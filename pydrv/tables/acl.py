@@ -13,6 +13,7 @@ from pydrv._fast.tables.acl import Classifier
 from pydrv.errors import UsageError
 from pydrv.packets.addresses import Network, parse_prefix
 from pydrv.packets.flows import WITH_PORTS, Flow, parse_port, parse_protocol
+from pydrv.tables.sections import lay_out
 
 MOST_RULES = 250_000
 Range = tuple[int, int]
@@ -91,8 +92,9 @@ class Acl(Classifier):
             if not isinstance(rule, Rule):
                 raise UsageError(f"rule {number} is {rule!r}: make it with pydrv.Rule(...)")
         ranges = np.fromiter((end for rule in listed for end in _ranges(rule)), np.uint16)
+        layout = lay_out(listed)
         with self._lock:
-            self._replace(ranges)
+            self._replace(ranges, *layout)
             self._rules = listed
 
     def match(self, flows: Any) -> Any:

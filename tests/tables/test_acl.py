@@ -12,6 +12,7 @@ from scapy.layers.l2 import ARP
 
 import pydrv
 from pydrv import Acl, Flow, Rule
+from pydrv.tables.sections import lay_out, span_of
 from tests.tables.test_lpm import near, network_at, resident
 
 CENTRES = {32: [0, 0x0A010203, 2**32 - 1], 128: [0, 0x20010DB8 << 96 | 0xABCDEF, 2**128 - 1]}
@@ -80,6 +81,57 @@ def test_the_first_rule_is_the_reference_s(count, longest):
     acl = Acl(Rule(**rule) for rule in rules)
     assert acl.match(column(Flow(*flow) for flow in flows)).tolist() == answers
     assert [acl.match(Flow(*flow)) for flow in flows] == answers
+
+
+def narrow_rule(rng, part):
+    """Of `part` it allows little, and now and then the very same as many others do."""
+    bits, rule = rng.choice([32, 128]), {"protocol": (0, 255)}
+    crowded = rng.random() < 0.3
+    if part in ("src", "dst"):
+        address = CENTRES[bits][1] if crowded else rng.getrandbits(bits)
+        rule[part] = network_at(address, bits if crowded else rng.randint(7, bits), bits)
+    else:
+        low = 53 if crowded else some_port(rng)
+        rule[part] = low, low if crowded else min(low + rng.randrange(300), 65535)
+    other = "sport" if part == "dport" else "dport"
+    rule[other] = (rng.randrange(1500) if crowded else rng.randrange(3),) * 2
+    return rule
+
+
+@pytest.mark.parametrize("part", ["src", "dst", "sport", "dport"])
+def test_rules_in_sections_keep_their_order(part):
+    rng = random.Random(part)
+    rules = [narrow_rule(rng, part) for _ in range(5000)]
+    for place in rng.sample(range(5000), 20):
+        rules[place] = some_rule(rng, 48)
+    acl = Acl(Rule(**rule) for rule in rules)
+    layout = lay_out(acl.rules)
+    assert layout.part.name == part.upper() and len(set(layout.ends)) > 2
+    # A rule that opens or closes a section is the likeliest to be missed.
+    ends, spans = set(layout.ends.tolist()), [span_of(getattr(r, part)) for r in acl.rules]
+    edges = [rule for rule, (low, high) in zip(rules, spans, strict=True) if {low - 1, high} & ends]
+    flows = [some_flow(rng, rng.choice(some)) for some in (rules, edges) for _ in range(80)]
+    answers = [first_match(rules, flow) for flow in flows]
+    assert acl.match(column(Flow(*flow) for flow in flows)).tolist() == answers
+
+
+def test_keys_on_both_sides_of_each_cut_find_their_rules():
+    acl = Acl(Rule(dport=(2 * n, 2 * n + 1)) for n in range(3000))
+    flows = column(Flow("::1", "::2", "udp", 1, port) for port in range(6000))
+    assert acl.match(flows).tolist() == [port // 2 + 1 for port in range(6000)]
+
+
+def test_a_section_may_have_several_blocks():
+    parts = [{"src": IPv4Address(n)} if n % 2 else {"sport": n} for n in range(9000)]
+    rules = [Rule(dst=f"10.0.{n % 3}.1", **part) for n, part in enumerate(parts)]
+    assert len(ends := lay_out(rules).ends) > len(set(ends)) > 1
+    flows = [Flow(IPv4Address(n), f"10.0.{n % 3}.1", "udp", n, 1) for n in range(9100)]
+    assert Acl(rules).match(column(flows)).tolist() == [*range(1, 9001), *[0] * 100]
+
+
+def test_wide_rules_are_not_copied_without_bound():
+    rules = [Rule(dport=(n, n + 3000)) for n in range(8000)]
+    assert len(lay_out(rules).ends) <= 13
 
 
 def test_each_of_many_rules_is_reached_also_after_others_have_been_there():
