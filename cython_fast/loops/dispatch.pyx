@@ -10,7 +10,7 @@ from pydrv._fast.batch.pool cimport Pool, free_packet, free_packets, next_part, 
 from pydrv._fast.batch.pump cimport Pump, offer
 from pydrv._fast.handler cimport Handler
 from pydrv._fast.loops.handling cimport (
-    DROP, FAULT, HANDLER_FAULT, NO_SUCH_PORT, NUMBER, Work, for_batches
+    DROP, FAULT, HANDLER_FAULT, NO_SUCH_PORT, NUMBER, Notes, Work, for_batches
 )
 from pydrv._fast.loops.job cimport Job
 from pydrv._fast.loops.trial cimport begin_batch, end_batch
@@ -18,6 +18,8 @@ from pydrv._fast.xsk.ring cimport MAX_PARTS, Desc, is_chain, used
 from pydrv._fast.xsk.umem cimport frame_start, room_from
 
 import numpy as np
+
+CACHE_LINE = 64
 
 
 @cython.final
@@ -28,6 +30,7 @@ cdef class Dispatcher:
         cdef size_t ports = job.socket_count
         self.handler, self.memory = for_batches(handler), []
         self.work.context, self.work.in_handler = self.handler.context, &job.in_handler
+        self.work.notes = <Notes *>self.allocate(sizeof(Notes))
         self.work.verdicts = <uint32_t *>self.allocate(job.batch * sizeof(uint32_t))
         self.drops = <uint64_t **>self.allocate(ports * sizeof(uint64_t *))
         self.sorted = <Desc *>self.allocate(ports * job.batch * sizeof(Desc))
@@ -37,8 +40,9 @@ cdef class Dispatcher:
         self.scratch = <uint8_t *>self.allocate((MAX_PARTS + 1) * frame_size)
 
     cdef void *allocate(self, size_t size) except NULL:
-        self.memory.append(np.zeros(size, np.uint8))
-        return <void *><uintptr_t>self.memory[len(self.memory) - 1].ctypes.data
+        """Zeros, from the start of a cache line."""
+        self.memory.append(zeros := np.zeros(size + CACHE_LINE, np.uint8))
+        return <void *><uintptr_t>((zeros.ctypes.data + CACHE_LINE) // CACHE_LINE * CACHE_LINE)
 
     cdef int prepare(self, Job job) except -1:
         """The counters belong to the sockets' pumps, which exist by the time the job runs."""
@@ -59,14 +63,15 @@ cdef class Dispatcher:
         work.port, work.exit = port, exit
         if self.handler.tells_time:
             work.now = monotonic()
-        cdef bint timed = self.handler.stages and begin_batch(&self.trial, count)
+        cdef uint32_t stages = self.handler.stages
+        cdef bint timed = stages and begin_batch(&self.trial, count, stages)
         work.stages = self.trial.stages
         if source.pool.umem.unaligned or source.pool.has_chains:
             handle_odd_batch(self, source.pool)
         else:
             self.handler.loop(work)
         if timed:
-            end_batch(&self.trial, count, self.handler.stages)
+            end_batch(&self.trial, count)
         job.in_handler = NULL
         if work.verdicts[0] < job.socket_count and all_equal(work.verdicts, count):
             send(self, job, source, work.verdicts[0], job.rows, count)

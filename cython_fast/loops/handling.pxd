@@ -13,6 +13,8 @@ from pydrv._fast.handler cimport Handler
 from pydrv._fast.packet.headers cimport (
     LINK, Layers, parse, parse_link, parse_plain_ipv4, parse_plain_ipv6, parse_plain_tagged
 )
+from pydrv._fast.tables.flows cimport Trail
+from pydrv._fast.tables.lpm_recent cimport RECENT, Answer
 from pydrv._fast.xsk.ring cimport Desc
 
 
@@ -29,13 +31,22 @@ cpdef enum:  # The names of drops that every handler has.
 
 cdef enum:  # in packets
     HEADER_AHEAD = 48  # between asking for a header and needing it
-    CHUNK = 32  # between a stage of rehearsal and the next
+    CHUNK = 16  # that each stage takes in its turn
+    FIRST_LEAD = 32  # between the first stage of rehearsal and the next, which may be the real one
+    IN_FLIGHT = 128  # more than are ever between their first rehearsal and their verdict
+
+cdef enum:
+    LOOKUPS = 16  # of one packet's flows, that can each have a trail
 
 cpdef enum:
     LARGE_ARRAY = 1 << 18  # in bytes. A smaller one is taken to be in the cache.
 
 cdef enum:
     LONGEST_FAULT = 16384  # So much of a faulty packet is kept.
+
+cdef struct Notes:  # What a loop remembers in order to be quick. All zeros is its start.
+    Trail[<int>LOOKUPS][<int>IN_FLIGHT] trails
+    Answer[<int>RECENT] recent
 
 cdef struct Work:  # A batch of packets, each in one piece.
     uint8_t *base
@@ -46,6 +57,7 @@ cdef struct Work:  # A batch of packets, each in one piece.
     uint32_t stages  # of rehearsal
     double now
     void *context
+    Notes *notes
     const void **in_handler  # Tells another thread which row a stuck handler is at.
     uint32_t *verdicts
     bint resized
@@ -56,6 +68,7 @@ cdef struct Packet:  # It lives in registers, and what a handler does not use is
     Layers layers
     bint stale  # The layers may have moved since they were found.
     bint exposed  # The handler has a view of the bytes, through which it could move them unseen.
+    Trail *trails  # That of its first lookup. The others follow at steps of IN_FLIGHT.
     const Work *work
 
 cdef struct Fault:
@@ -90,19 +103,20 @@ cdef inline void handle_all(Work *shared, Judge judge, int depth, bint may_stall
     rehearsal is a copy of it that changes nothing, and whose lookups only prefetch.
     """
     cdef Work work = shared[0]  # No write to a packet can change a copy, so it is read only once.
-    cdef Py_ssize_t lead = CHUNK * work.stages if first else 0
+    cdef Py_ssize_t lead = FIRST_LEAD + CHUNK * (work.stages - 1) if first and work.stages else 0
     cdef Py_ssize_t chunk = CHUNK if lead else work.count, start = -lead
     cdef Desc *row
     cdef Desc *end
     cdef const Desc *last_to_fetch = work.rows + max(work.count - lead - HEADER_AHEAD, 0)
     cdef uint32_t *verdict = work.verdicts
-    for row in work.rows[:min(work.count, lead + HEADER_AHEAD)]:
-        prefetch_to_write(work.base + row.addr)
+    fetch_headers(&work, 0, HEADER_AHEAD)
     shared.resized = False
     while start < work.count:
         if lead:
             rehearse(&work, first, depth, start + lead)
-        if second and lead > CHUNK and start + CHUNK >= 0:
+        if start < 0:  # Not all at first: a long burst of prefetches holds up the first rows.
+            fetch_headers(&work, start + lead + HEADER_AHEAD, CHUNK)
+        if second and lead > FIRST_LEAD and start + CHUNK >= 0:
             rehearse(&work, second, depth, start + CHUNK)
         row, end = work.rows + max(start, 0), work.rows + max(min(start + chunk, work.count), 0)
         while row < end:
@@ -117,12 +131,19 @@ cdef inline void handle_all(Work *shared, Judge judge, int depth, bint may_stall
         start += chunk
 
 
+cdef inline void fetch_headers(const Work *work, Py_ssize_t start,
+                               Py_ssize_t count) noexcept nogil:
+    cdef Py_ssize_t i
+    for i in range(start, min(start + count, work.count)):
+        prefetch_to_write(work.base + work.rows[i].addr)
+
+
 cdef inline void rehearse(const Work *work, Judge judge, int depth,
                           Py_ssize_t start) noexcept nogil:
     cdef Packet packet
     cdef Py_ssize_t i
     for i in range(start, min(start + CHUNK, work.count)):
-        show(&packet, work, work.rows[i], judge, depth)
+        show(&packet, work, &work.rows[i], judge, depth)
 
 
 cdef inline bint decide(const Work *work, Desc *row, Judge judge, int depth,
@@ -130,18 +151,22 @@ cdef inline bint decide(const Work *work, Desc *row, Judge judge, int depth,
     """Whether the packet has a new start or length, which the row then has too."""
     cdef Packet packet
     cdef Desc before = row[0]
-    verdict[0] = show(&packet, work, before, judge, depth)
+    verdict[0] = show(&packet, work, row, judge, depth)
     if packet.data == work.base + before.addr and packet.length == before.len:
         return False
     row.addr, row.len = packet.data - work.base, packet.length
     return True
 
 
-cdef inline uint32_t show(Packet *packet, const Work *work, Desc row, Judge judge,
+cdef inline uint32_t show(Packet *packet, const Work *work, const Desc *place, Judge judge,
                           int depth) noexcept nogil:
     """Each call of `judge` becomes a copy of the handler. In the first ones the compiler knows
     where the headers are, and that the packet is long enough for them."""
+    cdef Desc row = place[0]
     cdef uint8_t *data = work.base + row.addr
+    # A Trail is as large as a Desc, so the row's own address tells which of them is the packet's.
+    cdef size_t turn = <size_t>place % (IN_FLIGHT * sizeof(Trail))
+    packet.trails = <Trail *>(<char *>work.notes.trails + turn)
     packet.data, packet.length, packet.work = data, row.len, work
     packet.headroom = row.addr & work.frame_mask
     packet.room = work.frame_size - packet.headroom

@@ -49,10 +49,11 @@ cdef class BatchHandler(Handler):
         cdef Desc row = Desc(0, length, 0)
         cdef const void *in_handler
         cdef uint32_t verdict
+        cdef bytearray notes = bytearray(sizeof(Notes))
         cdef Work work = Work(
             base=&frame[0], rows=&row, count=1, frame_mask=UINT64_MAX, frame_size=len(frame),
             port=0, exit=0, stages=0, now=0, context=self.context, in_handler=&in_handler,
-            verdicts=&verdict, resized=False,
+            notes=<Notes *><char *>notes, verdicts=&verdict, resized=False,
         )
         self.loop(&work)
         return verdict & ~NUMBER == FAULT

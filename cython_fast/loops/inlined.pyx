@@ -10,7 +10,8 @@ from libc.string cimport memmove, memset
 
 from pydrv._fast.base.cpu cimport likely
 from pydrv._fast.loops.handling cimport (
-    DROP, HANDLER_DROPPED, LARGE_ARRAY, NUMBER, SEND, Judge, Packet, Work, handle_all
+    DROP, HANDLER_DROPPED, IN_FLIGHT, LARGE_ARRAY, LOOKUPS, NUMBER, SEND, Judge, Packet, Work,
+    handle_all
 )
 from pydrv._fast.packet.checksums cimport recompute
 from pydrv._fast.packet.fields cimport Place, has_header, header_offset, read_field, write_field
@@ -21,11 +22,14 @@ from pydrv._fast.packet.headers cimport (
 from pydrv._fast.packet.splice cimport is_at_end, splice_bytes, splice_fits
 from pydrv._fast.packet.tunnels cimport OUTER
 from pydrv._fast.tables.acl cimport AclTable, acl_match
-from pydrv._fast.tables.flows cimport FlowMap, flows_add, flows_find, flows_prefetch, flows_remove
+from pydrv._fast.tables.flows cimport (
+    FlowMap, Trail, flows_add, flows_find, flows_remove, follow_trail, start_trail
+)
 from pydrv._fast.tables.keys cimport address_key, number_key
 from pydrv._fast.tables.lpm cimport (
-    LpmTable, lpm_lookup4, lpm_lookup6, lpm_prefetch4, lpm_prefetch6
+    LpmTable, is_written_out, lpm_lookup6, lpm_prefetch4, lpm_prefetch6
 )
+from pydrv._fast.tables.lpm_recent cimport Answer, recall_match
 from pydrv._fast.tables.meter cimport (
     MeterTable, meter_allow, meter_has_slot, meter_prefetch, meter_reset
 )
@@ -52,10 +56,6 @@ cdef public void pydrv_handle(Work *work, void *judge, int64_t depth, int64_t ma
 
 
 # The packet
-
-cdef public void *pydrv_context(Packet *packet) noexcept nogil:
-    return packet.work.context
-
 
 cdef public int64_t pydrv_port(Packet *packet) noexcept nogil:
     return packet.work.port
@@ -229,13 +229,20 @@ cdef public void pydrv_foresee(const uint8_t *array, int64_t rows, int64_t strid
         prefetch_row(array + row * stride)
 
 
-cdef struct Bound:
+cdef struct Bound:  # A table, as a handler has it for one packet.
     void *table
     double now
+    Answer *recent
+    Trail *trails
+    size_t lookups  # Counts the packet's, from a start that no other table has.
+    size_t stages
 
 
-cdef public void pydrv_bind(void *bound, void *table, Packet *packet) noexcept nogil:
-    (<Bound *>bound)[0] = Bound(table, packet.work.now)
+cdef public void pydrv_bind(void *bound, void *table, Packet *packet, int64_t place) noexcept nogil:
+    """`place` is the table's among the handler's arguments."""
+    cdef const Work *work = packet.work
+    (<Bound *>bound)[0] = Bound(table, work.now, &work.notes.recent[0], packet.trails, 3 * place,
+                                work.stages)
 
 
 cdef inline void *table_of(void *bound) noexcept nogil:
@@ -251,18 +258,24 @@ cdef public int64_t pydrv_is_ipv4_address(uint64_t number) noexcept nogil:
 
 
 cdef public uint64_t pydrv_lookup4(void *lpm, uint64_t address, int64_t stage) noexcept nogil:
-    if stage == FOR_REAL:
-        return lpm_lookup4(<LpmTable *>table_of(lpm), address)
-    lpm_prefetch4(<LpmTable *>table_of(lpm), address, stage)
-    return FOUND
+    cdef const LpmTable *table = <LpmTable *>table_of(lpm)
+    cdef uint32_t value = FOUND
+    if stage != FOR_REAL:
+        lpm_prefetch4(table, address, stage)
+    elif not is_written_out(table, address, &value):
+        return recall_match((<Bound *>lpm).recent, &table.ipv4, address << 32, 0, 32)
+    return value
 
 
 cdef public uint64_t pydrv_lookup6(void *lpm, uint64_t high, uint64_t low,
                                    int64_t stage) noexcept nogil:
-    if stage == FOR_REAL:
-        return lpm_lookup6(<LpmTable *>table_of(lpm), high, low)
-    lpm_prefetch6(<LpmTable *>table_of(lpm), high, low, stage)
-    return FOUND
+    cdef const LpmTable *table = <LpmTable *>table_of(lpm)
+    if stage != FOR_REAL:
+        lpm_prefetch6(table, high, low, stage)
+        return FOUND
+    if (<Bound *>lpm).stages:  # Rehearsing pays only if the addresses are too many to recall.
+        return lpm_lookup6(table, high, low)
+    return recall_match((<Bound *>lpm).recent, &table.ipv6, high, low, 128)
 
 
 cdef public void pydrv_number_key(Flow *key, uint64_t number) noexcept nogil:
@@ -273,10 +286,25 @@ cdef public void pydrv_address_key(Flow *key, uint64_t high, uint64_t low) noexc
     key[0] = address_key(high, low)
 
 
+cdef inline Trail *next_trail(Bound *flows) noexcept nogil:
+    """A packet's nth lookup in a table gets the same trail at each stage."""
+    flows.lookups += 1
+    return flows.trails + flows.lookups % LOOKUPS * IN_FLIGHT
+
+
+cdef inline Trail *finished_trail(Bound *flows) noexcept nogil:
+    cdef Trail *trail = next_trail(flows)
+    return trail if flows.stages == 2 else NULL
+
+
 cdef public uint64_t pydrv_find(void *flows, const Flow *key, int64_t stage) noexcept nogil:
+    cdef FlowMap *table = <FlowMap *>table_of(flows)
     if stage == FOR_REAL:
-        return flows_find(<FlowMap *>table_of(flows), key, time_of(flows))
-    return max(flows_prefetch(<FlowMap *>table_of(flows), key, stage), <uint32_t>FOUND)
+        return flows_find(table, key, time_of(flows), finished_trail(<Bound *>flows))
+    if stage == 0:
+        start_trail(table, key, next_trail(<Bound *>flows))
+        return FOUND
+    return max(follow_trail(table, key, next_trail(<Bound *>flows)), <uint32_t>FOUND)
 
 
 cdef public uint64_t pydrv_add(void *flows, const Flow *key, int64_t *is_new,
@@ -284,7 +312,8 @@ cdef public uint64_t pydrv_add(void *flows, const Flow *key, int64_t *is_new,
     cdef bint added = False
     cdef uint64_t slot
     if stage == FOR_REAL:
-        slot = flows_add(<FlowMap *>table_of(flows), key, time_of(flows), &added)
+        slot = flows_add(<FlowMap *>table_of(flows), key, time_of(flows),
+                         finished_trail(<Bound *>flows), &added)
     else:
         slot = pydrv_find(flows, key, stage)
     is_new[0] = added

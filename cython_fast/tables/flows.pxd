@@ -7,7 +7,7 @@ was removed or moved meanwhile, which `changes` tells them.
 
 from libc.stdint cimport int32_t, uint32_t, uint64_t
 
-from pydrv._fast.base.cpu cimport prefetch
+from pydrv._fast.base.cpu cimport likely, prefetch
 from pydrv._fast.packet.flow cimport Flow, copy_of_flow
 from pydrv._fast.tables.keys cimport (
     LONG, SLOT_MASK, Head, Secret, Tail, address_key, hash_of, head_of, kind_of, number_key,
@@ -23,6 +23,10 @@ cdef enum:
     SLACK = 1024  # A key may outlive `idle` by one part in so many.
     AGAIN = SLOT_MASK + 1  # in place of a slot: a writer came between
     NEW = SLOT_MASK + 1  # added to a slot
+
+cdef struct Trail:  # How far prefetching has come with one key. An old one does no harm.
+    uint64_t first  # of the key's Head
+    const Head *entry  # Where its search starts, and later where it seems to end.
 
 cdef struct FlowMap:
     Head *entries  # `second` is 0 in an empty one.
@@ -44,8 +48,8 @@ cdef struct FlowMap:
 
 
 cdef void flows_start(FlowMap *table) noexcept
-cdef uint32_t flows_search(FlowMap *table, Flow key, double now) noexcept nogil
-cdef uint32_t flows_insert(FlowMap *table, Flow key, double now) noexcept nogil
+cdef uint32_t flows_search(FlowMap *table, Head head, Tail tail, double now) noexcept nogil
+cdef uint32_t flows_insert(FlowMap *table, Head head, Tail tail, double now) noexcept nogil
 cdef bint flows_delete(FlowMap *table, Flow key, double now) noexcept nogil
 cdef bint flows_key(FlowMap *table, uint32_t slot, double now, Flow *key) noexcept nogil
 cdef uint32_t flows_count(const FlowMap *table, double now) noexcept nogil
@@ -61,12 +65,12 @@ cdef inline uint32_t slot_in(const Head *entry, Head head) noexcept nogil:
     return slot if slot <= SLOT_MASK and load_word(&entry.first) == head.first else 0
 
 
-cdef inline const Head *likeliest(const Head *line, Head head) noexcept nogil:
+cdef inline const Head *likeliest(const Head *line, uint64_t first) noexcept nogil:
     """Which entry of a line to try. It is arithmetic, as no CPU could predict a branch."""
     return line + (
-        <size_t>(line[1].first == head.first)
-        | <size_t>(line[2].first == head.first) * 2
-        | <size_t>(line[3].first == head.first) * 3
+        <size_t>(line[1].first == first)
+        | <size_t>(line[2].first == first) * 2
+        | <size_t>(line[3].first == first) * 3
     )
 
 
@@ -89,27 +93,42 @@ cdef inline uint32_t use(FlowMap *table, uint32_t slot, uint64_t seen, double no
     return slot
 
 
-cdef inline uint32_t flows_find(FlowMap *table, const Flow *key, double now) noexcept nogil:
-    cdef Head head = head_of(&table.secret, key)
-    cdef const Head *line = table.entries + home_of(table, head)
+cdef inline bint leads_into(const FlowMap *table, const Trail *trail) noexcept nogil:
+    return likely(<size_t>trail.entry - <size_t>table.entries < table.lines * LINE * sizeof(Head))
+
+
+cdef inline uint32_t find_head(FlowMap *table, Head head, const Flow *key, double now,
+                               const Trail *trail) noexcept nogil:
+    """The trail may be NULL. If it leads to the key, nothing has to wait for the hash."""
     cdef uint64_t seen = load_word(&table.changes)
-    cdef const Head *entry = likeliest(line, head)
-    cdef uint32_t slot = slot_in(entry, head)
-    if slot and (kind_of(head) < LONG or same_tail(&table.tails[slot], tail_of(key))):
+    cdef uint32_t slot = slot_in(trail.entry, head) if trail and leads_into(table, trail) else 0
+    cdef const Head *line = NULL
+    cdef const Head *entry = NULL
+    if not slot:
+        line = table.entries + home_of(table, head)
+        entry = likeliest(line, head.first)
+        slot = slot_in(entry, head)
+    if likely(slot and (kind_of(head) < LONG or same_tail(&table.tails[slot], tail_of(key)))):
         slot = use(table, slot, seen, now)
-        if slot != AGAIN:
+        if likely(slot != AGAIN):
             return slot
-    elif entry == line and not slot and not line[LINE - 1].second:  # The search ends in this line.
+    elif not slot and not line[LINE - 1].second | (entry - line):  # The search ends in this line.
         if undisturbed(&table.changes, seen):
             return 0
-    return flows_search(table, copy_of_flow(key), now)
+    return flows_search(table, head, tail_of(key), now)
 
 
-cdef inline uint32_t flows_add(FlowMap *table, const Flow *key, double now,
+cdef inline uint32_t flows_find(FlowMap *table, const Flow *key, double now,
+                                const Trail *trail) noexcept nogil:
+    return find_head(table, head_of(&table.secret, key), key, now, trail)
+
+
+cdef inline uint32_t flows_add(FlowMap *table, const Flow *key, double now, const Trail *trail,
                                bint *is_new) noexcept nogil:
-    cdef uint32_t slot = flows_find(table, key, now)
-    if not slot:
-        slot = flows_insert(table, copy_of_flow(key), now)
+    cdef Head head = head_of(&table.secret, key)
+    cdef uint32_t slot = find_head(table, head, key, now, trail)
+    if not likely(slot):
+        slot = flows_insert(table, head, tail_of(key), now)
     is_new[0] = slot >= NEW
     return slot & SLOT_MASK
 
@@ -118,19 +137,30 @@ cdef inline bint flows_remove(FlowMap *table, const Flow *key, double now) noexc
     return flows_delete(table, copy_of_flow(key), now)
 
 
-cdef inline uint32_t flows_prefetch(const FlowMap *table, const Flow *key,
-                                    int stage) noexcept nogil:
-    """Returns a guess at the slot, by which the caller can prefetch its own arrays."""
+# Two stages of prefetching, each some keys ahead of the next.
+
+cdef inline void start_trail(const FlowMap *table, const Flow *key, Trail *trail) noexcept nogil:
     cdef Head head = head_of(&table.secret, key)
     cdef const Head *line = table.entries + home_of(table, head)
-    if stage == 0:
-        prefetch(line)
-        prefetch(line + LINE)
+    prefetch(line)
+    prefetch(line + LINE)
+    trail.first, trail.entry = head.first, line
+
+
+cdef inline uint32_t follow_trail(const FlowMap *table, const Flow *key,
+                                  Trail *trail) noexcept nogil:
+    """Returns a guess at the slot, by which the caller can prefetch its own arrays."""
+    if not leads_into(table, trail):
         return 0
-    cdef uint32_t slot = slot_in(likeliest(line, head), head)
+    cdef const Head *line = trail.entry
+    cdef const Head *entry = likeliest(line, trail.first)
+    if not likely(entry.first == trail.first) and line[LINE - 1].second:
+        entry = likeliest(line + LINE, trail.first)
+    cdef uint32_t slot = entry.second & SLOT_MASK
+    trail.entry = entry
     if table.deadlines:
         prefetch(&table.deadlines[slot])
-    if kind_of(head) >= LONG:
+    if kind_of(head_of(&table.secret, key)) >= LONG:
         prefetch(&table.tails[slot])
         prefetch(&table.tails[slot].version)
     return slot

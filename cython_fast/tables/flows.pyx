@@ -93,13 +93,12 @@ cdef inline uint32_t probe(const FlowMap *table, Head head, Tail tail, uint64_t 
     return 0
 
 
-cdef uint32_t flows_search(FlowMap *table, Flow key, double now) noexcept nogil:
-    cdef Head head = head_of(&table.secret, &key)
+cdef uint32_t flows_search(FlowMap *table, Head head, Tail tail, double now) noexcept nogil:
     cdef uint64_t seen, at
     cdef uint32_t slot = AGAIN
     while slot == AGAIN:
         seen, at = load_word(&table.changes), home_of(table, head)
-        slot = probe(table, head, tail_of(&key), &at)
+        slot = probe(table, head, tail, &at)
         if slot:
             slot = use(table, slot, seen, now)
         elif not undisturbed(&table.changes, seen):
@@ -198,13 +197,12 @@ cdef bint retire(FlowMap *table, uint32_t slot, uint64_t time) noexcept nogil:
 
 # Changes
 
-cdef uint32_t try_insert(FlowMap *table, const Flow *key, double now) noexcept nogil:
+cdef uint32_t try_insert(FlowMap *table, Head head, Tail tail, double now) noexcept nogil:
     """The slot, with NEW if it is; 0 if the table is full; or AGAIN."""
-    cdef Head head = head_of(&table.secret, key)
     cdef uint64_t time = nanoseconds(now), home = home_of(table, head), at = home
     if table.deadlines:
         reclaim(table, time)
-    cdef uint32_t slot = probe(table, head, tail_of(key), &at)
+    cdef uint32_t slot = probe(table, head, tail, &at)
     if slot:
         if table.deadlines and retire(table, slot, time):
             return AGAIN
@@ -218,18 +216,18 @@ cdef uint32_t try_insert(FlowMap *table, const Flow *key, double now) noexcept n
     table.count += 1
     table.homes[slot] = home
     if kind_of(head) >= LONG:
-        table.tails[slot] = tail_of(key)
+        table.tails[slot] = tail
     if table.deadlines:
         set_deadline(table, slot, time + table.idle)
     fill(&table.entries[at], head.first, head.second | slot)
     return slot | NEW
 
 
-cdef uint32_t flows_insert(FlowMap *table, Flow key, double now) noexcept nogil:
+cdef uint32_t flows_insert(FlowMap *table, Head head, Tail tail, double now) noexcept nogil:
     cdef uint32_t slot = AGAIN
     while slot == AGAIN:
         lock(table)
-        slot = try_insert(table, &key, now)
+        slot = try_insert(table, head, tail, now)
         unlock(table)
     return slot
 

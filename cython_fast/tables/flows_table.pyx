@@ -9,8 +9,8 @@ from libc.string cimport memcpy
 from pydrv._fast.packet.flow cimport Flow
 from pydrv._fast.tables.calls cimport FAR, LONG_COLUMN, NEAR, is_word, time_of
 from pydrv._fast.tables.flows cimport (
-    GROUP, LINE, FlowMap, flows_add, flows_count, flows_find, flows_key, flows_prefetch,
-    flows_remove, flows_start
+    GROUP, LINE, FlowMap, Trail, flows_add, flows_count, flows_find, flows_key, flows_remove,
+    flows_start, follow_trail, start_trail
 )
 from pydrv._fast.tables.keys cimport Head, Secret, Tail, address_key, number_key
 from pydrv._fast.tables.pages cimport map_resident, unmap
@@ -34,6 +34,9 @@ cdef extern from *:
 cnp.import_array()
 
 MAX_CAPACITY = 250_000_000
+
+cdef enum:
+    TRAILS = 32  # more than FAR
 
 cdef enum Verb:
     FIND
@@ -62,22 +65,23 @@ cdef void each_row(FlowMap *table, Verb verb, const Row *rows, size_t count, dou
                    size_t *slots, uint8_t *flags) noexcept nogil:
     cdef Flow key
     cdef bint is_new
+    cdef Trail[TRAILS] trails
     cdef size_t ahead, row
     for ahead in range(count + FAR):
         if ahead < count:
             key = key_in(rows + ahead)
-            flows_prefetch(table, &key, 0)
+            start_trail(table, &key, &trails[ahead % TRAILS])
         row = ahead - (FAR - NEAR)  # Below 0, it wraps and is too large.
         if row < count:
             key = key_in(rows + row)
-            flows_prefetch(table, &key, 1)
+            follow_trail(table, &key, &trails[row % TRAILS])
         row = ahead - FAR
         if row < count:
             key = key_in(rows + row)
             if verb == FIND:
-                slots[row] = flows_find(table, &key, now)
+                slots[row] = flows_find(table, &key, now, &trails[row % TRAILS])
             elif verb == ADD:
-                slots[row] = flows_add(table, &key, now, &is_new)
+                slots[row] = flows_add(table, &key, now, &trails[row % TRAILS], &is_new)
                 flags[row] = is_new
             else:
                 flags[row] = flows_remove(table, &key, now)

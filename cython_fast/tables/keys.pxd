@@ -72,7 +72,7 @@ cdef inline uint64_t salt(const Secret *secret, Head head, Tail tail) noexcept n
 
 cdef inline Head head_of(const Secret *secret, const Flow *key) noexcept nogil:
     cdef uint64_t first = key.src[1] << 32 | <uint32_t>key.dst[1]
-    cdef uint64_t ports = <uint32_t>key.dport << 16 | key.sport
+    cdef uint64_t ports = <uint32_t>key.sport << 16 | key.dport
     cdef uint64_t kind = LONG_PORTS if key.has_ports else LONG
     if key.version == 4:
         if not key.has_ports:
@@ -103,9 +103,9 @@ cdef inline Flow unpack(const Secret *secret, Head head, Tail tail) noexcept nog
     cdef uint32_t kind = kind_of(head), ports = head.second >> 32
     if kind == NUMBER:
         return number_key(first)
-    cdef Flow key = Flow([0, first >> 32], [0, <uint32_t>first], ports, ports >> 16, 0, 4, True)
+    cdef Flow key = Flow([0, first >> 32], [0, <uint32_t>first], ports >> 16, ports, 0, 4, True)
     if kind == IPV4_PORTLESS:
-        key.protocol, key.sport, key.has_ports = ports, 0, False
+        key.protocol, key.dport, key.has_ports = ports, 0, False
     elif kind < LONG:
         key.protocol = 6 if kind == IPV4_TCP else 17
     else:

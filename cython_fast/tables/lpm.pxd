@@ -22,19 +22,25 @@ cdef struct LpmTable:
     uint16_t[1 << 24] by_24  # 0 where no route of /9 to /24 matches
     uint16_t[1 << 8] by_8
     Prefixes ipv4, ipv6
-    size_t hosts  # IPv4 routes of /32
     # What the writer must not paint over: a bit for each node of the binary tree down to /24,
     # numbered as in a heap, that is a route; and one for each /24 that holds longer routes.
     uint8_t[1 << 22] is_route
     uint8_t[1 << 21] is_split
 
 
-cdef inline uint32_t lpm_lookup4(const LpmTable *table, uint32_t address) noexcept nogil:
+cdef inline bint is_written_out(const LpmTable *table, uint32_t address,
+                                uint32_t *value) noexcept nogil:
+    """Whether the arrays have the answer. If not, the prefixes must be searched."""
     cdef uint32_t version = begin_lookup(&table.ipv4.version)
     cdef uint32_t wide = load_once(&table.by_8[address >> 24])
     cdef uint32_t narrow = load_once(&table.by_24[address >> 8])
-    cdef uint32_t value = choose(narrow != 0, narrow, wide)
-    if expect(value != SEARCH, True) and undisturbed(&table.ipv4.version, version):
+    value[0] = choose(narrow != 0, narrow, wide)
+    return expect(value[0] != SEARCH, True) and undisturbed(&table.ipv4.version, version)
+
+
+cdef inline uint32_t lpm_lookup4(const LpmTable *table, uint32_t address) noexcept nogil:
+    cdef uint32_t value
+    if is_written_out(table, address, &value):
         return value
     return longest_match(&table.ipv4, <uint64_t>address << 32, 0, 32)
 
@@ -51,4 +57,4 @@ cdef inline void lpm_prefetch4(const LpmTable *table, uint32_t address, int stag
 cdef inline void lpm_prefetch6(
     const LpmTable *table, uint64_t high, uint64_t low, int stage
 ) noexcept nogil:
-    prefetch_match(&table.ipv6, high, stage)
+    prefetch_match(&table.ipv6, high, 128, stage)

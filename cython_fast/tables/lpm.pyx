@@ -5,11 +5,10 @@ from libc.stdint cimport uint8_t, uint16_t, uint32_t, uint64_t, uintptr_t
 
 from pydrv._fast.base.cpu cimport prefetch, store_once
 from pydrv._fast.tables.lpm_prefixes cimport (
-    SLOTS, VALUE_MASK, Key, Prefixes, Route, Store, close_prefixes, discard, find, hint, key_of,
-    open_prefixes, place, put, reserve, route_in
+    SLOTS, VALUE_MASK, Key, Prefixes, Route, Store, close_prefixes, discard, find, key_of,
+    longest_match, open_prefixes, place, prefetch_match, put, reserve, route_in
 )
 from pydrv._fast.tables.pages cimport map_zeros, prefer_huge_pages, unmap
-from pydrv._fast.tables.words cimport load_pointer
 
 import numpy as np
 
@@ -23,6 +22,8 @@ cdef enum:
     MANY_ROUTES = 2048  # From here, huge pages take little more memory than small ones.
     LONG_COLUMN = 2048  # From here, a lookup lets other threads run.
     AHEAD = 16  # rows from one stage of prefetching to the next
+    FAR_AHEAD = 128  # for IPv4, whose rows pass so quickly that memory needs a longer start
+    PUT_OFF = 128
 
 
 cdef class Routes:
@@ -60,10 +61,8 @@ cdef class Routes:
         return 0
 
     cdef Py_ssize_t enter(self, bint ipv6, Route route) noexcept:
-        cdef size_t before = self.table.ipv4.count
         cdef Py_ssize_t slot = put(self.family(ipv6), route)
         if not ipv6:
-            self.table.hosts += route.length == 32 and self.table.ipv4.count > before
             paint_added(self.table, route.high >> 32, route.length, route.value)
         return slot
 
@@ -74,7 +73,6 @@ cdef class Routes:
     def _remove(self, bint ipv6, uint64_t high, uint64_t low, uint8_t length):
         cdef bint found = discard(self.family(ipv6), key_of(high, low, length))
         if found and not ipv6:
-            self.table.hosts -= length == 32
             paint_removed(self.table, high >> 32, length)
         return found
 
@@ -145,29 +143,55 @@ cdef class Routes:
 
 cdef void look_up(const LpmTable *table, bint ipv6, const void *addresses, size_t *values,
                   Py_ssize_t rows) noexcept nogil:
-    cdef const uint32_t *four = <const uint32_t *>addresses
-    cdef const uint64_t *six = <const uint64_t *>addresses
-    cdef bint of_hosts = 8 * table.hosts > table.ipv4.count  # such as a block list
-    cdef const Store *store
+    if ipv6:
+        look_up6(table, <const uint64_t *>addresses, values, rows)
+    else:
+        look_up4(table, <const uint32_t *>addresses, values, rows)
+
+
+cdef void look_up4(const LpmTable *table, const uint32_t *addresses, size_t *values,
+                   Py_ssize_t rows) noexcept nogil:
+    """The rows that need a search are put off, so that they wait for memory together."""
+    cdef size_t[PUT_OFF] later
+    cdef size_t count = 0
+    cdef uint32_t value
     cdef Py_ssize_t i
-    if not ipv6:
-        for i in range(-2 * AHEAD, rows):
-            if i + 2 * AHEAD < rows:
-                lpm_prefetch4(table, four[i + 2 * AHEAD], 0)
-            if of_hosts and 0 <= i + AHEAD < rows and table.by_24[four[i + AHEAD] >> 8] == SEARCH:
-                store = <Store *>load_pointer(&table.ipv4.store)
-                prefetch(hint(store, Key(four[i + AHEAD], 0, 32)))
-                prefetch_bucket(store, Key(four[i + AHEAD], 0, 32))
-            if i >= 0:
-                values[i] = lpm_lookup4(table, four[i])
-        return
+    for i in range(min(rows, <Py_ssize_t>FAR_AHEAD)):
+        lpm_prefetch4(table, addresses[i], 0)
+    for i in range(rows):
+        if i + FAR_AHEAD < rows:
+            lpm_prefetch4(table, addresses[i + FAR_AHEAD], 0)
+        if is_written_out(table, addresses[i], &value):
+            values[i] = value
+            continue
+        prefetch_match(&table.ipv4, <uint64_t>addresses[i] << 32, 32, 0)
+        later[count] = i
+        count += 1
+        if count == PUT_OFF:
+            search_rows(table, addresses, values, later, count)
+            count = 0
+    search_rows(table, addresses, values, later, count)
+
+
+cdef void search_rows(const LpmTable *table, const uint32_t *addresses, size_t *values,
+                      const size_t *rows, size_t count) noexcept nogil:
+    cdef size_t row
+    for row in rows[:count]:
+        prefetch_match(&table.ipv4, <uint64_t>addresses[row] << 32, 32, 1)
+    for row in rows[:count]:
+        values[row] = longest_match(&table.ipv4, <uint64_t>addresses[row] << 32, 0, 32)
+
+
+cdef void look_up6(const LpmTable *table, const uint64_t *halves, size_t *values,
+                   Py_ssize_t rows) noexcept nogil:
+    cdef Py_ssize_t i
     for i in range(-2 * AHEAD, rows):
         if i + 2 * AHEAD < rows:
-            lpm_prefetch6(table, six[2 * (i + 2 * AHEAD)], 0, 0)
+            lpm_prefetch6(table, halves[2 * (i + 2 * AHEAD)], 0, 0)
         if 0 <= i + AHEAD < rows:
-            lpm_prefetch6(table, six[2 * (i + AHEAD)], 0, 1)
+            lpm_prefetch6(table, halves[2 * (i + AHEAD)], 0, 1)
         if i >= 0:
-            values[i] = lpm_lookup6(table, six[2 * i], six[2 * i + 1])
+            values[i] = lpm_lookup6(table, halves[2 * i], halves[2 * i + 1])
 
 
 cdef inline void prefetch_bucket(const Store *store, Key key) noexcept nogil:

@@ -164,13 +164,15 @@ cdef inline uint32_t longest_match(
     return search(prefixes, high, low)
 
 
-cdef inline void prefetch_match(const Prefixes *prefixes, uint64_t high, int stage) noexcept nogil:
+cdef inline void prefetch_match(const Prefixes *prefixes, uint64_t high, int bits,
+                                int stage) noexcept nogil:
     cdef const Store *store = <Store *>load_pointer(&prefixes.store)
     cdef Key key
     if stage == 0:
         prefetch(hint(store, key_of(high, 0, 32)))
-        prefetch(hint(store, key_of(high, 0, 40)))
-        prefetch(hint(store, key_of(high, 0, 48)))
+        if bits > 32:
+            prefetch(hint(store, key_of(high, 0, 40)))
+            prefetch(hint(store, key_of(high, 0, 48)))
     else:
-        key = best_guess(store, high, hinted_lengths(store, high, 128))
+        key = best_guess(store, high, hinted_lengths(store, high, bits))
         prefetch(store.buckets + place(key, store.bucket_count))

@@ -111,6 +111,7 @@ cdef Py_ssize_t put(Prefixes *prefixes, Route route) noexcept:
         prefixes.room -= 1
     next_step(&prefixes.version)
     store_once(tag_in(prefixes.store, slot), tag_of(route))
+    next_step(&prefixes.version)  # or a loop would go on recalling the old answer
     if prefixes.coming:
         copy_to(prefixes.coming, route)
     return slot

@@ -14,6 +14,7 @@ from pydrv._fast.loops import handling
 
 BITCODE = Path(handling.__file__).with_name("inlined.bc")
 ENTRY = "handle"
+STATE = "state"  # The addresses of its arrays and tables.
 
 capsule_name = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(
     ("PyCapsule_GetName", ctypes.pythonapi)
@@ -37,18 +38,17 @@ class MachineCode(NamedTuple):
         for name in self.imports:
             if not hasattr(ctypes.pythonapi, name):
                 builder.import_symbol(name, _from_numba(name))
-        for name in (ENTRY, *self.cells):
+        for name in (ENTRY, STATE, *self.cells):
             builder.export_symbol(name)
         linker = binding.create_lljit_compiler(target_machine(), suppress_errors=True)
         library = builder.link(linker, "handler")
         for name in self.cells:
             ctypes.c_void_p.from_address(library[name]).value = _pointer_for(name)
-        addresses = [
+        (ctypes.c_void_p * len(state)).from_address(library[STATE])[:] = [
             each.ctypes.data if isinstance(each, np.ndarray) else each.address for each in state
         ]
-        context = np.array(addresses, np.uintp)
-        owner = (library, linker, context, state, self.owner)
-        return handling.batch_handler(library[ENTRY], context.ctypes.data, owner, **self.details)
+        owner = (library, linker, state, self.owner)
+        return handling.batch_handler(library[ENTRY], 0, owner, **self.details)
 
 
 @cache

@@ -14,9 +14,11 @@ from pydrv import sim
 from pydrv.packets.numba import linking
 from tests.packets.frames import ETHER, awkward_frames, batch_of, sound_frames
 from tests.packets.handling import forward, from_source, run_until_received, sockets
+from tests.traffic import eventually
 
 pytestmark = pytest.mark.slow
 
+TRIAL = 60  # In so many batches the loop tries each number of stages.
 FRAMES = [frame.ljust(60, b"\0") for frame in (*sound_frames(), *awkward_frames())]
 
 
@@ -126,11 +128,117 @@ def test_each_effect_happens_once_for_each_packet(effect, capfd):
     counts, bump = np.zeros(3, int), from_source("def f(counts):\n    counts[0] += 1")
     handler = pydrv.handler(counts, pydrv.FlowTable(10))(from_source(source, bump=bump))
     after = bytes(ETHER / IP(src="10.0.0.1", dst="10.0.0.2", ttl=63) / UDP(sport=1, dport=2))
-    sent = [after.ljust(59, b"\0") + b"\1\0"] * 800
-    # In so many batches the loop tries each number of stages.
-    assert forward(handler, [udp("10.0.0.1")] * 800, batch=32) == (sent, {})
-    assert counts.tolist() == [800, 0, 0]
-    assert capfd.readouterr().out.count("seen") == 800 * ("print" in effect)
+    sent = [after.ljust(59, b"\0") + b"\1\0"] * (count := TRIAL * 32)
+    assert forward(handler, [udp("10.0.0.1")] * count, batch=32) == (sent, {})
+    assert counts.tolist() == [count, 0, 0]
+    assert capfd.readouterr().out.count("seen") == count * ("print" in effect)
+
+
+@pytest.mark.parametrize("size", [9, 100])
+def test_a_rehearsal_that_goes_another_way_misleads_no_lookup(size):
+    """Which table is asked for which key depends on writes that a rehearsal leaves out."""
+    rng, count = random.Random(size), TRIAL * size
+    numbers = [rng.randrange(48) for _ in range(count)]
+
+    def shuffle(key, tables, turn):
+        table = tables[turn[0] % 6]
+        turn[0] += key
+        found = table.find(key + turn[0] % 3)
+        if turn[0] % 5 == 0:
+            table.remove(key)
+        return found * 100 + table.add(key + 1)[0]
+
+    found, tables = np.zeros(count + 1, int), [pydrv.FlowTable(40) for _ in range(6)]
+
+    @pydrv.handler(*tables, np.zeros(1, int), found)
+    def look(packet, a, b, c, d, e, f, turn, found):
+        key = packet["ipv4.src"] & 255
+        early = a.find(key) + f.find(key + turn[0] % 2)
+        found[found[-1]] = (
+            early * 100 + 10_000 * shuffle(key, (a, b, c, d, e, f), turn) + b.find(key)
+        )
+        found[-1] += 1
+
+    frames = [udp(f"10.0.0.{n}") for n in range(48)]
+    assert forward(look, [frames[n] for n in numbers], size)[1] == {}
+    tables, turn, expected = [pydrv.FlowTable(40) for _ in range(6)], [0], []
+    for key in numbers:
+        early = tables[0].find(key) + tables[5].find(key + turn[0] % 2)
+        expected.append(early * 100 + 10_000 * shuffle(key, tables, turn) + tables[1].find(key))
+    assert found[:-1].tolist() == expected
+
+
+@pytest.mark.parametrize(
+    ("address", "wide", "narrow"),
+    [
+        ("10.1.2.3", "10.1.2.0/28", "10.1.2.3/32"),
+        ("2001:db8::3", "2001:db8::/32", "2001:db8::2/127"),
+    ],
+)
+def test_no_answer_is_recalled_after_a_change_or_for_another_table(address, wide, narrow):
+    one, other, seen = pydrv.Lpm(), pydrv.Lpm(), np.zeros(3, int)
+    source = f"""def f(packet, one, other, seen):
+    seen[0] = one.lookup("{address}")
+    seen[1] = other.lookup("{address}")
+    seen[2] = one.lookup("{address}")"""
+    one.add(wide, 1)
+    other.add(wide, 7)  # So both have the same version.
+    with sockets(1) as [socket]:
+        loop = pydrv.Forwarder([socket], pydrv.handler(one, other, seen)(from_source(source)))
+        for change, answer in (
+            (lambda: None, 1),
+            (lambda: one.add(narrow, 2), 2),
+            (lambda: one.add(narrow, 3), 3),
+            (lambda: one.remove(narrow), 1),
+            (lambda: one.remove(wide), 0),
+        ):
+            change()
+            seen[:] = -1
+            sim.inject(socket.port, [udp("10.0.0.1")])  # Too few to be rehearsed.
+            eventually(lambda: loop.run(0.002) or seen[2] >= 0)
+            assert seen.tolist() == [answer, 7, answer]
+
+
+def test_a_lookup_that_races_with_a_change_leaves_no_old_answer_behind():
+    table, (latest, stale, seen) = pydrv.Lpm(), np.zeros((3, 1), int)
+
+    @pydrv.handler(table, latest, stale, seen)
+    def look(packet, table, latest, stale, seen):
+        for _ in range(100):
+            done = latest[0]
+            stale[0] += table.lookup("2001:db8::1") < done
+        seen[0] += 1
+        return False
+
+    with sockets(1) as [socket]:
+        sim.repeat(socket.port, [bytes(60)])
+        loop = pydrv.Forwarder([socket], look, batch=4)
+        (thread := threading.Thread(target=loop.run)).start()
+        try:
+            eventually(seen.any)
+            for value in range(1, 50_000):
+                table.add("2001:db8::/32", value)
+                latest[0] = value
+        finally:
+            loop.stop()
+            thread.join()
+    assert not stale[0]
+
+
+def test_more_addresses_than_can_be_recalled_each_get_their_own_answer():
+    table, count = pydrv.Lpm(), 20_000
+    rng = np.random.default_rng(1)
+    addresses = rng.choice(rng.integers(0, 1 << 64, 200, np.uint64), (count, 2))
+    table.load(addresses[::2], 128, np.arange(1, count // 2 + 1))
+    found = np.zeros(count, int)
+
+    @pydrv.handler(table, addresses, found)
+    def look(packet, table, addresses, found):
+        for row in range(count):
+            found[row] = table.lookup(addresses[row])
+
+    forward(look, [udp("10.0.0.1")] * 2)
+    assert found.tolist() == table.lookup(addresses).tolist()
 
 
 def test_routes_change_while_two_queues_forward():

@@ -13,7 +13,7 @@ from numba.core import cgutils
 from numba.np.arrayobj import populate_array
 
 from pydrv._fast.loops.handling import FAULT, NUMBER
-from pydrv.packets.machine_code import BITCODE, ENTRY, MachineCode, target_machine
+from pydrv.packets.machine_code import BITCODE, ENTRY, STATE, MachineCode, target_machine
 from pydrv.packets.numba.code import FOR_REAL, INT, POINTER, Code, Value, needs
 from pydrv.packets.numba.packet import PACKET
 from pydrv.packets.numba.results import VERDICT
@@ -37,7 +37,7 @@ def link(compiled, state):
     """`compiled` is Numba's result, for a packet and the types of `state`."""
     stages = [FOR_REAL, *range(needs.get().stages)]
     judges = [_copy_for_stage(compiled, state, stage) for stage in stages]
-    module = _parse(_entry(stages), compiled)
+    module = _parse(_entry(stages, len(state)), compiled)
     library = _library().clone()
     for part in (*judges, library):
         part.triple, part.data_layout = module.triple, module.data_layout
@@ -73,9 +73,11 @@ def _judge_name(stage):
     return f"judge.{stage}"
 
 
-def _entry(stages):
+def _entry(stages, state_count):
     """The loop, with the handler's copies and constants for its arguments."""
     module = ir.Module()
+    addresses = _state_addresses(module, state_count)
+    addresses.initializer = addresses.value_type(None)
     entry = ir.Function(module, ir.FunctionType(ir.VoidType(), [POINTER]), ENTRY)
     real, *rehearsals = (Value(None, ir.Function(module, JUDGE, _judge_name(s))) for s in stages)
     rehearsals += [Value(None, POINTER(None))] * (2 - len(rehearsals))
@@ -84,6 +86,14 @@ def _entry(stages):
     code.call("handle", work, real, depth, int(code.needs.may_stall), *rehearsals, result=None)
     code.builder.ret_void()
     return module
+
+
+def _state_addresses(module, count):
+    """They are filled in when the code is loaded, so that it serves any process. As they lie beside
+    the code, one instruction fetches each, and none needs a register to itself."""
+    addresses = ir.GlobalVariable(module, ir.ArrayType(POINTER, count + 1), STATE)
+    addresses.storage_class = "dso_local"
+    return addresses
 
 
 def _copy_for_stage(compiled, state, stage):
@@ -98,8 +108,10 @@ def _copy_for_stage(compiled, state, stage):
 
     packet = Value(PACKET, judge.args[0])
     kinds = compiled.signature.args[1:]
+    addresses = _state_addresses(module, len(state))
     arguments = [
-        _argument(code, packet, *each) for each in enumerate(zip(kinds, state, strict=True))
+        _argument(code, packet, addresses, *each)
+        for each in enumerate(zip(kinds, state, strict=True))
     ]
     status, verdict = context.call_internal_no_propagate(
         builder, compiled.fndesc, compiled.signature, [packet.code, *arguments]
@@ -116,18 +128,14 @@ def _copy_for_stage(compiled, state, stage):
     return copy
 
 
-def _argument(code, packet, index, kind_and_value):
-    """Its address comes from the handler's context, so that the code serves any process. An array's
-    shape is a constant, so that most checks of its bounds cost nothing."""
+def _argument(code, packet, addresses, index, kind_and_value):
+    """An array's shape is a constant, so that most checks of its bounds cost nothing."""
     kind, value = kind_and_value
     builder = code.builder
-    addresses = code.call("context", packet, result=types.voidptr).code
-    address = builder.load(
-        cgutils.gep(builder, builder.bitcast(addresses, POINTER.as_pointer()), index)
-    )
+    address = builder.load(cgutils.gep_inbounds(builder, addresses, 0, index))
     address.set_metadata("invariant.load", builder.module.add_metadata([]))
     if not isinstance(kind, types.Array):
-        return bind_table(code, kind, Value(types.voidptr, address), packet).code
+        return bind_table(code, kind, Value(types.voidptr, address), packet, index).code
     array = code.context.make_array(kind)(code.context, builder)
     shape, strides = [*map(INT, value.shape)], [*map(INT, value.strides)]
     data = builder.bitcast(address, array.data.type)
@@ -146,7 +154,7 @@ def _keep_only(module, name):
     """And what it uses, out of sight of other modules."""
     for each in (*module.functions, *module.global_variables):
         is_shared = each.name.startswith("_ZN08NumbaEnv") and name != ENTRY
-        if not each.is_declaration and each.name != name and not is_shared:
+        if not each.is_declaration and each.name not in (name, STATE) and not is_shared:
             each.linkage = "internal"
     _run(module, "global_dead_code_eliminate")
 

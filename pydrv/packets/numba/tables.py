@@ -18,7 +18,7 @@ from pydrv.tables.lpm import Lpm
 # Each is held as a pointer to a Bound of loops/inlined.pyx: its struct, and the packet's time.
 LPM, FLOW_TABLE, ACL, METER = map(Thing, ("an Lpm", "a FlowTable", "an Acl", "a Meter"))
 KINDS = {Lpm: LPM, FlowTable: FLOW_TABLE, Acl: ACL, Meter: METER}
-BOUND = types.UniTuple(types.uint64, 2)
+BOUND = types.UniTuple(types.uint64, 6)
 NO_SLOT = "the meter has no such slot"
 
 
@@ -26,8 +26,8 @@ def kind_of_table(table):
     return next(kind for base, kind in KINDS.items() if isinstance(table, base))
 
 
-def bind_table(code, kind, address, packet):
-    code.call("bind", bound := code.space(BOUND), address, packet, result=None)
+def bind_table(code, kind, address, packet, place):
+    code.call("bind", bound := code.space(BOUND), address, packet, place, result=None)
     return Value(kind, code.builder.bitcast(bound.code, code.context.get_value_type(kind)))
 
 
