@@ -109,7 +109,7 @@ def show(results: list[dict], verified: int, batch: int) -> None:
         "loop",
         *STATES,
         title="TSC ticks per packet, and speed as a multiple of DPDK's",
-        caption=f"Simulated 82599, CPU cost only. {verified:,} frames verified. "
+        caption=f"Simulated 82599, CPU cost only. {verified:,} packets verified. "
         f"DPDK's burst is {dpdk.BURST}, and pydrv's batch {batch}.",
     )
     for loop in dict.fromkeys(row["loop"] for row in results):
@@ -121,9 +121,9 @@ def main(
     names: Annotated[list[str] | None, typer.Argument(help=f"Of {NAMES}.")] = None,
     launches: Annotated[int, typer.Option(min=1, help="Times that each driver is started.")] = 3,
     turns: Annotated[int, typer.Option(min=1, help="Runs of each driver per launch.")] = 15,
-    size: Annotated[int, typer.Option(min=64, max=1518, help="Frame size with the CRC.")] = 64,
+    size: Annotated[int, typer.Option(min=64, max=1518, help="Packet size with the CRC.")] = 64,
     imix: Annotated[bool, typer.Option("--imix", help="Sizes 64, 594 and 1518, as 7:4:1.")] = False,
-    vlan: Annotated[bool, typer.Option("--vlan", help="Tag frames. l3fwd cannot run.")] = False,
+    vlan: Annotated[bool, typer.Option("--vlan", help="Tag packets. l3fwd cannot run.")] = False,
     mixed: Annotated[
         bool, typer.Option("--mixed", help="Give tables IPv4 and IPv6. l3fwd can only route.")
     ] = False,
