@@ -104,6 +104,7 @@ def test_a_wrong_name_is_refused(pair, name):
         pydrv.Forwarder(list(pair), name=name)
 
 
+@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
 def test_a_name_has_one_holder_and_a_forked_child_does_not_end_it():
     with pydrv.Service(name="x" * 64) as service:
         with pytest.raises(pydrv.UsageError, match=r"is taken .* one pydrv\.Service"):
