@@ -8,7 +8,8 @@ from contextlib import contextmanager
 import pytest
 
 from pydrv.host.findings import has_problem
-from pydrv.host.namespaces import CLONE_NEWNET, OWN_NAMESPACE, checked, libc
+from pydrv.host.namespaces import CLONE_NEWNET, OWN_NAMESPACE
+from pydrv.host.syscalls import checked, libc
 from pydrv.kernel.checks import examine
 
 # Without IPv6 an interface sends nothing of its own accord.

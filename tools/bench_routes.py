@@ -20,7 +20,8 @@ import typer
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 from pydrv.apps.workers import in_thread
-from pydrv.host.namespaces import CLONE_NEWNET, checked, libc
+from pydrv.host.namespaces import CLONE_NEWNET
+from pydrv.host.syscalls import checked, libc
 from pydrv.router.router import Router
 from tools.lockstep import tables, traffic
 

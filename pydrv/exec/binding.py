@@ -17,7 +17,7 @@ from pydrv._fast.relay.relay import Relay
 from pydrv._fast.xsk.ring import Rings, count_packets
 from pydrv.apps.workers import STOP_TIMEOUT, in_thread
 from pydrv.exec.interface import Interface
-from pydrv.host.namespaces import libc
+from pydrv.host.syscalls import libc
 from pydrv.xsk.reports import Statistics
 
 FEWEST_ENTRIES, MOST_ENTRIES = 2048, 8192  # in the rings between the relay and the driver

@@ -22,7 +22,8 @@ from pydrv.exec.binding import Binding, Manner
 from pydrv.exec.interface import Interface
 from pydrv.exec.seccomp import SOCKADDR_XDP, SOCKET_FDS, Call, as_int
 from pydrv.exec.sockets import ProgramSocket, Registration, Sockets
-from pydrv.host.namespaces import OWN_NAMESPACE, checked, libc
+from pydrv.host.namespaces import OWN_NAMESPACE
+from pydrv.host.syscalls import checked, libc
 from pydrv.kernel import xsk
 from pydrv.kernel.checks import CAPABILITIES
 from pydrv.kernel.program import BPF_MAP_TYPE_XSKMAP, BPF_MAP_UPDATE_ELEM, SYS_BPF

@@ -9,7 +9,7 @@ from contextlib import contextmanager, suppress
 
 from pydrv.errors import SetupError
 from pydrv.exec.seccomp import Call
-from pydrv.host.namespaces import checked, libc
+from pydrv.host.syscalls import checked, libc
 from pydrv.lifetime import Deadline
 
 # From sys/ptrace.h.

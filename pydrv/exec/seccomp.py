@@ -16,7 +16,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from functools import cache
 from pathlib import Path
 
-from pydrv.host.namespaces import checked, libc
+from pydrv.host.syscalls import checked, libc, memfd_create, pidfd_getfd, pidfd_open
 from pydrv.kernel.program import BPF_MAP_UPDATE_ELEM
 from pydrv.kernel.xsk import AF_XDP, SOL_XDP
 
@@ -29,7 +29,6 @@ FLAG_CONTINUE, FLAG_SETFD = 1, 1
 NOTIFICATION = struct.Struct("QI4xiI8x6Q")  # id, thread, call, architecture, arguments
 AUDIT_ARCH_X86_64 = 0xC000003E
 SIOCETHTOOL = 0x8946
-SYS_PIDFD_GETFD = 438
 SOCKADDR_XDP = struct.Struct("HHIII")  # family, flags, interface, queue, the UMEM's owner
 
 # A signal can make a caught call fail with EINTR, which nobody expects of close(). So AF_XDP
@@ -67,7 +66,7 @@ def make_filter() -> bytes:
     """As classic BPF."""
     library = _library()
     context = ctypes.c_void_p(library.seccomp_init(ALLOW))
-    with ExitStack() as resources, open(os.memfd_create("filter"), "rb") as file:
+    with ExitStack() as resources, open(memfd_create("filter"), "rb") as file:
         resources.callback(library.seccomp_release, context)
         results = [library.seccomp_attr_set(context, ATTRIBUTE_BAD_ARCHITECTURE, NOTIFY)]
         for name, tests in [*CAUGHT.items(), ("recvfrom", RX_KICK)]:
@@ -153,10 +152,9 @@ class Call:
     def borrow(self, fd: int) -> Iterator[int]:
         """A copy of one of the program's descriptors."""
         with ExitStack() as resources:
-            resources.callback(os.close, process := os.pidfd_open(self.process))
+            resources.callback(os.close, process := pidfd_open(self.process))
             self.check_waiting()
-            copy = checked(libc.syscall(SYS_PIDFD_GETFD, process, fd, 0))
-            resources.callback(os.close, copy)
+            resources.callback(os.close, copy := pidfd_getfd(process, fd))
             yield copy
 
     def give(self, fd: int, *, number: int | None = None, close_on_exec: bool = True) -> int:

@@ -1,6 +1,5 @@
 """Getting at a program's UMEM: pydrv maps the same pages, and can then map them for a NIC."""
 
-import fcntl
 import mmap
 import os
 from contextlib import ExitStack
@@ -11,7 +10,7 @@ from pydrv._fast.relay.umem import Patchwork
 from pydrv.errors import SetupError
 from pydrv.exec.injection import interposed
 from pydrv.exec.seccomp import Call
-from pydrv.host import hugepages
+from pydrv.host import hugepages, syscalls
 from pydrv.memory import MAP_HUGE_SHIFT
 
 COPY_NAME = "pydrv-umem"
@@ -99,10 +98,10 @@ def make_shared(call: Call, pieces: list[Piece]) -> None:
 
 
 def _copy(resources: ExitStack, call: Call, start: int, size: int, page_size: int) -> int:
-    flags = os.MFD_CLOEXEC | os.MFD_ALLOW_SEALING
+    flags = syscalls.MFD_ALLOW_SEALING
     if page_size > mmap.PAGESIZE:
-        flags |= os.MFD_HUGETLB | (page_size.bit_length() - 1) << MAP_HUGE_SHIFT
-    resources.callback(os.close, fd := os.memfd_create(COPY_NAME, flags))
+        flags |= syscalls.MFD_HUGETLB | (page_size.bit_length() - 1) << MAP_HUGE_SHIFT
+    resources.callback(os.close, fd := syscalls.memfd_create(COPY_NAME, flags))
     try:
         os.posix_fallocate(fd, 0, size)
     except OSError:
@@ -111,7 +110,7 @@ def _copy(resources: ExitStack, call: Call, start: int, size: int, page_size: in
         shortage = hugepages.explain_shortage(size, None)
         raise SetupError(f"sharing a private UMEM takes a copy of it: {shortage}") from None
     # Touching a page behind the end of a file would be a SIGBUS here.
-    fcntl.fcntl(fd, fcntl.F_ADD_SEALS, fcntl.F_SEAL_SHRINK)
+    syscalls.forbid_shrinking(fd)
     view = memoryview(Memory(size, mmap.MAP_SHARED, fd))
     for at in range(0, size, MOST_AT_ONCE):
         call.read_into(start + at, view[at : at + MOST_AT_ONCE])

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import NamedTuple
 
-from pydrv.host.namespaces import checked, libc
+from pydrv.host.syscalls import checked, libc
 from pydrv.kernel import ebpf
 from pydrv.kernel.program import SYS_BPF
 

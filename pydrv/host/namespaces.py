@@ -1,6 +1,5 @@
 """Network namespaces: finding them, and working inside one. Each is named by a descriptor."""
 
-import ctypes
 import os
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
@@ -10,6 +9,7 @@ from typing import Any, TypeVar
 
 from pyroute2 import IPRoute, NetlinkError
 
+from pydrv.host.syscalls import checked, libc
 from pydrv.lifetime import hold
 
 T = TypeVar("T")
@@ -18,16 +18,6 @@ OWN_NAMESPACE = "/proc/thread-self/ns/net"
 CLONE_NEWNET = 0x40000000
 # A namespace lives on through a name, of `ip netns` or of Docker, or through a process.
 HOLDERS = ("/run/netns/*", "/run/docker/netns/*", "/proc/self/task/*/ns/net", "/proc/*/ns/net")
-
-libc = ctypes.CDLL(None, use_errno=True)
-
-
-def checked(result: int) -> int:
-    """The result of a libc call, or its errno as an exception."""
-    if result < 0:
-        code = ctypes.get_errno()
-        raise OSError(code, os.strerror(code))
-    return result
 
 
 def own(resources: ExitStack) -> int:

@@ -12,7 +12,7 @@ import numpy as np
 
 from pydrv._fast.base.bpf import Filter
 from pydrv._fast.base.memory import Memory
-from pydrv.host.namespaces import checked, libc
+from pydrv.host.syscalls import checked, libc
 from pydrv.kernel import ebpf
 from pydrv.kernel.ebpf import R0, R1, R2, R3, STACK, finish, op, unless
 from pydrv.kernel.translation import translate

@@ -13,7 +13,7 @@ from typing import Any, Protocol, TypeVar
 from pyroute2 import NetlinkError
 
 from pydrv.host import namespaces, sysfs
-from pydrv.host.namespaces import checked, libc
+from pydrv.host.syscalls import checked, libc
 from pydrv.host.topology import IFF_UP
 from pydrv.kernel import ethtool
 from pydrv.kernel.interface import device_of

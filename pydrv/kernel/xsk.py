@@ -12,7 +12,7 @@ from contextlib import ExitStack, suppress
 from pydrv._fast.base.memory import Memory
 from pydrv._fast.xsk.ring import ADDRESS, XDP_DESC, Ring, Rings
 from pydrv.host import memlock
-from pydrv.host.namespaces import checked, libc
+from pydrv.host.syscalls import checked, libc
 from pydrv.kernel.interface import Interface
 from pydrv.lifetime import Deadline, withhold
 from pydrv.xsk.reports import Statistics

@@ -90,8 +90,13 @@ class Command:
                 stdin.flush()
                 self.link.send(self.number, Kind.STDIN_TAKEN)
 
+    def _close_on_exit(self, descriptor: int) -> None:
+        os.waitid(os.P_PID, self.process.pid, os.WEXITED | os.WNOWAIT)
+        os.close(descriptor)
+
     def _watch(self) -> None:
-        exited = os.pidfd_open(self.process.pid)
+        exited, running = os.pipe()  # Not a pidfd, which not every Python can open.
+        threading.Thread(target=self._close_on_exit, args=[running], daemon=True).start()
         while exited not in (ready := select.select([exited, *self.outputs], [], [])[0]):
             self._relay(ready)
         # A child left in the background may keep the pipes open, so there is no end to wait for.

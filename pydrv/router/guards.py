@@ -14,7 +14,7 @@ from pyroute2.netlink.nfnetlink.nftsocket import nft_chain_msg
 from pyroute2.netlink.rtnl import RTM_GETQDISC, RTM_GETRULE
 from pyroute2.netlink.rtnl.fibmsg import fibmsg
 
-from pydrv.host.namespaces import libc
+from pydrv.host.syscalls import libc
 from pydrv.kernel.program import SYS_BPF
 from pydrv.router.handler import V4, V6
 from pydrv.router.netlink import HEADER, ask, attribute, attributes, decode

@@ -1,6 +1,5 @@
 """Answers `pydrv stat`, `pydrv dump` and Prometheus, in threads that no loop ever waits for."""
 
-import fcntl
 import mmap
 import os
 import socket
@@ -14,6 +13,7 @@ from pydrv._fast.base.bpf import Filter
 from pydrv._fast.batch.socket import Socket
 from pydrv._fast.loops.dump import SIZE, Dump
 from pydrv.errors import Error, UsageError
+from pydrv.host import syscalls
 from pydrv.lifetime import close_at_exit, disown_in_child, hold, uninterruptible
 from pydrv.service import figures, names
 
@@ -138,7 +138,7 @@ class Service:
 
 def _shared_memory(resources: ExitStack) -> int:
     """Sealed, since a client that shrank it would crash the loop."""
-    memory = hold(resources, os.memfd_create("pydrv dump", os.MFD_CLOEXEC | os.MFD_ALLOW_SEALING))
+    memory = hold(resources, syscalls.memfd_create("pydrv dump", syscalls.MFD_ALLOW_SEALING))
     os.posix_fallocate(memory, 0, SIZE)
-    fcntl.fcntl(memory, fcntl.F_ADD_SEALS, fcntl.F_SEAL_SHRINK)
+    syscalls.forbid_shrinking(memory)
     return memory

@@ -6,6 +6,7 @@ import shutil
 import struct
 from pathlib import Path
 
+from pydrv.host import syscalls
 from pydrv.host.pci import PciDevice
 from pydrv.vfio import abi
 from pydrv.vfio.abi import Request
@@ -138,7 +139,7 @@ class Vfio:
             info.argsz += len(chain)
 
     def group_get_device_fd(self, *_):
-        fd = os.memfd_create("nic")
+        fd = syscalls.memfd_create("nic")
         os.ftruncate(fd, CONFIG_OFFSET + 256)
         return fd
 

@@ -12,6 +12,7 @@ from pathlib import Path
 
 import pytest
 
+from pydrv.host import syscalls
 from pydrv.sim.device import build_mac
 from pydrv.sim.vfio_user import Connection
 from tests.sim.bare import CONTROL, DATA, DMATXCTL, ENABLE, EOP, IFCS, LENGTH, RS, TAIL, TX
@@ -28,7 +29,7 @@ class Client:
     def __init__(self, connected, pump=lambda: None):
         self.socket, self.pump = connected, pump
         self.socket.settimeout(60)
-        self.fd = os.memfd_create("ram")
+        self.fd = syscalls.memfd_create("ram")
         os.ftruncate(self.fd, 4 * PAGE)
         self.ram = mmap.mmap(self.fd, 0)
 

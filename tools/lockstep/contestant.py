@@ -17,6 +17,7 @@ from typing import Self
 import numpy as np
 import pyximport
 
+from pydrv.host import syscalls
 from tools.lockstep import device, dpdk
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -61,7 +62,7 @@ class Contestant(ExitStack):
         raise SystemExit(f"{self.entry.name} did not start:\n{log}")
 
     def _start(self, folder: Path) -> bool:
-        bar = os.memfd_create("bar")
+        bar = syscalls.memfd_create("bar")
         self.callback(os.close, bar)
         os.ftruncate(bar, device.BAR_SIZE)
         (folder / "bar").symlink_to(f"/proc/{os.getpid()}/fd/{bar}")

@@ -7,6 +7,7 @@ import time
 from pathlib import Path
 
 from pydrv._fast.base.bar import Bar
+from pydrv.host import syscalls
 from pydrv.memory import Memory
 
 BAR_SIZE = 512 << 10
@@ -33,7 +34,7 @@ class FileDevice:
         if memory not in self._iovas:
             iova = self._iovas[memory] = (len(self._iovas) + 4) * IOVA_STEP
             # For a moment this takes the huge pages twice. Under bench.py there are enough.
-            huge = memory.page_size > mmap.PAGESIZE and _share(memory, iova, os.MFD_HUGETLB)
+            huge = memory.page_size > mmap.PAGESIZE and _share(memory, iova, syscalls.MFD_HUGETLB)
             if not huge and not _share(memory, iova, 0):
                 raise MemoryError(f"cannot share {memory.size} bytes with the card")
         return self._iovas[memory]
@@ -56,7 +57,7 @@ class FileDevice:
 
 
 def _share(memory: Memory, iova: int, flags: int) -> bool:
-    fd = os.memfd_create(f"dma-{iova}", flags)
+    fd = syscalls.memfd_create(f"dma-{iova}", flags)
     os.ftruncate(fd, memory.size)
     result = ctypes.CDLL(None).mmap(
         *(ctypes.c_void_p(memory.address), ctypes.c_size_t(memory.size)),

@@ -8,8 +8,7 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from pydrv.exec.seccomp import SYS_PIDFD_GETFD
-from pydrv.host.namespaces import checked, libc
+from pydrv.host import syscalls
 from pydrv.host.pci import PciDevice
 from pydrv.kernel.xsk import AF_XDP, SOL_XDP, XDP_OPTIONS, XDP_OPTIONS_ZEROCOPY
 
@@ -50,11 +49,11 @@ def zero_copy_sockets(pid: int) -> int:
     """How many a process has. testpmd cannot insist on the mode, and does not say which it got."""
     count = 0
     with ExitStack() as resources:
-        resources.callback(os.close, process := os.pidfd_open(pid))
+        resources.callback(os.close, process := syscalls.pidfd_open(pid))
         for link in Path(f"/proc/{pid}/fd").iterdir():
             with suppress(OSError):  # Most are no sockets.
                 if os.getxattr(link, "system.sockprotoname") == b"XDP\0":
-                    copy = checked(libc.syscall(SYS_PIDFD_GETFD, process, int(link.name), 0))
+                    copy = syscalls.pidfd_getfd(process, int(link.name))
                     xsk = resources.enter_context(socket.socket(AF_XDP, socket.SOCK_RAW, 0, copy))
                     count += xsk.getsockopt(SOL_XDP, XDP_OPTIONS) & XDP_OPTIONS_ZEROCOPY
     return count
