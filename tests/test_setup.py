@@ -1,5 +1,6 @@
 """What `make` does on a system that is not Debian, without root, or with the wrong Python."""
 
+import os
 import shutil
 import subprocess
 import sys
@@ -38,7 +39,10 @@ class System:
 
     def run(self, *command):
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
-        done = subprocess.run(command, cwd=self.folder, env={"PATH": str(self.bin)}, **pipes)
+        # Under qemu-user, Python cannot start without the emulator's settings.
+        environment = {name: os.environ[name] for name in os.environ if name.startswith("QEMU_")}
+        environment["PATH"] = str(self.bin)
+        done = subprocess.run(command, cwd=self.folder, env=environment, **pipes)
         return done.returncode, done.stdout
 
 
