@@ -1,6 +1,7 @@
 """What `make` does on a system that is not Debian, without root, or with the wrong Python."""
 
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -87,7 +88,8 @@ def test_an_old_python_or_no_compiler_is_refused_before_anything_is_made(system)
         status, output = system.run("make", VENV, f"PYTHON={wrong}")
         assert status and f"PYTHON={wrong} is not a Python that runs" in output
     status, output = system.run("make", VENV)
-    assert status and "cannot be compiled without: gcc libc6-dev" in output
+    # The Python that runs the tests may lack its own packages too.
+    assert status and re.search("cannot be compiled without:.* gcc libc6-dev", output)
     assert not (system.folder / ".venv").exists()
 
 
