@@ -40,7 +40,11 @@ class MachineCode(NamedTuple):
                 builder.import_symbol(name, _from_numba(name))
         for name in (ENTRY, STATE, *self.cells):
             builder.export_symbol(name)
-        linker = binding.create_lljit_compiler(target_machine(), suppress_errors=True)
+        # JITLink maps the code and its data in one piece. LLVM's older linker maps each by itself,
+        # and aborts the process if they land further apart than an instruction can reach.
+        linker = binding.create_lljit_compiler(
+            target_machine(), use_jit_link=True, suppress_errors=True
+        )
         library = builder.link(linker, "handler")
         for name in self.cells:
             ctypes.c_void_p.from_address(library[name]).value = _pointer_for(name)

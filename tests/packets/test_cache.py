@@ -58,6 +58,24 @@ print(sent[5], drops, "numba" in sys.modules)
     assert printed == ["1 {'named': 1} True\n", "2 {'named': 1} False\n"]
 
 
+def test_a_handler_loads_where_the_free_pages_are_gigabytes_apart():
+    """As they may be beside a large UMEM or table. Linux fills the highest gap first."""
+    program = """
+import mmap, numpy as np, pydrv
+from tests.packets.handling import forward
+def f(packet, seen):
+    seen[0] += 1
+def pages():
+    return [mmap.mmap(-1, mmap.PAGESIZE) for _ in range(4000)]
+pydrv.handler(seen := np.zeros(1, int))(f)
+above, wide, below = pages(), mmap.mmap(-1, 5 << 30, mmap.MAP_PRIVATE, prot=0), pages()
+above[-1].close()
+forward(pydrv.handler(seen)(f), [bytes(60)])
+print(seen[0])
+"""
+    assert subprocess.check_output([sys.executable, "-c", program], text=True) == "1\n"
+
+
 WAYS = {
     "constant": "def f(p):\n    p[0] = {n}",
     "global": "N = {n}\ndef f(p):\n    p[0] = N",
