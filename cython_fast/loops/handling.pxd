@@ -36,7 +36,7 @@ cdef enum:  # in packets
     IN_FLIGHT = 128  # more than are ever between their first rehearsal and their verdict
 
 cdef enum:
-    LOOKUPS = 16  # of one packet's flows, that can each have a trail
+    LOOKUPS = 16  # Trails for each packet. More lookups in FlowTables share them, and are slower.
 
 cpdef enum:
     LARGE_ARRAY = 1 << 18  # in bytes. A smaller one is taken to be in the cache.
@@ -45,7 +45,7 @@ cdef enum:
     LONGEST_FAULT = 16384  # So much of a faulty packet is kept.
 
 cdef struct Notes:  # What a loop remembers in order to be quick. All zeros is its start.
-    Trail[<int>LOOKUPS][<int>IN_FLIGHT] trails
+    Trail trails[<int>LOOKUPS][<int>IN_FLIGHT]
     Answer[<int>RECENT] recent
 
 cdef struct Work:  # A batch of packets, each in one piece.
@@ -68,7 +68,7 @@ cdef struct Packet:  # It lives in registers, and what a handler does not use is
     Layers layers
     bint stale  # The layers may have moved since they were found.
     bint exposed  # The handler has a view of the bytes, through which it could move them unseen.
-    Trail *trails  # That of its first lookup. The others follow at steps of IN_FLIGHT.
+    Trail *trails  # Its first one. The others follow at steps of IN_FLIGHT.
     const Work *work
 
 cdef struct Fault:
@@ -164,8 +164,9 @@ cdef inline uint32_t show(Packet *packet, const Work *work, const Desc *place, J
     where the headers are, and that the packet is long enough for them."""
     cdef Desc row = place[0]
     cdef uint8_t *data = work.base + row.addr
-    # A Trail is as large as a Desc, so the row's own address tells which of them is the packet's.
-    cdef size_t turn = <size_t>place % (IN_FLIGHT * sizeof(Trail))
+    # Rows take the trails in turn. A Trail is as large as a Desc, so some bits of the row's address
+    # give its offset. The lowest are left out, as a row on the stack may be only half aligned.
+    cdef size_t turn = <size_t>place & (IN_FLIGHT - 1) * sizeof(Trail)
     packet.trails = <Trail *>(<char *>work.notes.trails + turn)
     packet.data, packet.length, packet.work = data, row.len, work
     packet.headroom = row.addr & work.frame_mask
