@@ -161,7 +161,7 @@ cdef void gather(Parse parse, Place place, number *values, size_t step) noexcept
     if number is not uint64_t:
         place.size = sizeof(number)  # It is already, but now the compiler knows.
     cdef size_t offset
-    if parse.aligned & place.header:
+    if parse.aligned & place.header:  # Then the first row tells where the field is in all.
         offset = locate(parse.layers, &place) - parse.layers.data
         for packet in parse.layers[:parse.count]:
             values[0] = value_at(packet.data + offset, &place)

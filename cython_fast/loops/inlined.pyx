@@ -234,12 +234,13 @@ cdef struct Bound:  # A table, as a handler has it for one packet.
     double now
     Answer *recent
     Trail *trails
-    size_t lookups  # Counts the packet's, from a start that no other table has.
-    size_t stages
+    size_t lookups  # Counts the packet's lookups in this table, and so picks their trails.
+    size_t stages  # of rehearsal
 
 
 cdef public void pydrv_bind(void *bound, void *table, Packet *packet, int64_t place) noexcept nogil:
-    """`place` is the table's among the handler's arguments."""
+    """`place` is the table's among the handler's arguments. Each table counts its lookups from
+    three further on than the one before, so that they seldom come to share a trail."""
     cdef const Work *work = packet.work
     (<Bound *>bound)[0] = Bound(table, work.now, &work.notes.recent[0], packet.trails, 3 * place,
                                 work.stages)
@@ -293,6 +294,7 @@ cdef inline Trail *next_trail(Bound *flows) noexcept nogil:
 
 
 cdef inline Trail *finished_trail(Bound *flows) noexcept nogil:
+    """Only after both stages does a trail lead to the key's own entry."""
     cdef Trail *trail = next_trail(flows)
     return trail if flows.stages == 2 else NULL
 

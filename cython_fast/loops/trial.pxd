@@ -29,7 +29,7 @@ cdef inline bint begin_batch(Trial *trial, uint32_t packets, uint32_t most_stage
     if trial.rest or packets < FEWEST_PACKETS:
         trial.rest -= trial.rest > 0
         return False
-    # The most go first. They are never far from the best, whereas none can be five times slower.
+    # The most go first. They are never far from the best, whereas 0 can be five times slower.
     trial.stages = most_stages - trial.tried
     trial.batches += 1
     trial.began = monotonic()
@@ -40,7 +40,8 @@ cdef inline void end_batch(Trial *trial, uint32_t packets) noexcept nogil:
     cdef double time = (monotonic() - trial.began) / packets
     trial.total, trial.slowest = trial.total + time, max(trial.slowest, time)
     time = trial.total - trial.slowest  # That one may have been interrupted.
-    if not trial.tried or time < trial.best_time:  # or it has lost already
+    # A number's turn ends early once it has taken longer than the leader took for all its samples.
+    if not trial.tried or time < trial.best_time:
         if trial.batches < WARM_UP + SAMPLES:
             return
         trial.best_time, trial.best_stages = time, trial.stages

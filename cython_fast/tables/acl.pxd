@@ -49,10 +49,10 @@ cdef struct Block:  # For ROW_RULES rules. With a row for all, memory would grow
 
 cdef struct Rules:
     Block *blocks
-    uint64_t *ends  # For each block, the last key of its section; after them, the highest.
+    uint64_t *ends  # For each block, the last key of its section. Unused ones have UINT64_MAX.
     uint32_t capacity  # a power of two. Up to here, nothing ever changes.
     uint32_t count  # of blocks
-    Part part  # It gives the key.
+    Part part  # The one that is cut into sections. Its value in a flow is that flow's key.
     uint32_t src_bytes, dst_bytes  # How much of an IPv6 address any rule looks at.
     Rules *next  # the retired ones
 
@@ -122,7 +122,7 @@ cdef inline uint32_t acl_match(const AclTable *table, const Flow *flow) noexcept
     cdef bint has_more = not expect(rules.capacity == 1, True), settled = True
     cdef size_t block = first_block(rules, flow) if has_more else 0
     cdef uint32_t rule = match_in(rules, rules.blocks + block, flow)
-    if has_more:
+    if has_more:  # A lone block has all the rules, so its numbers are the list's.
         rule = rules.blocks[block].numbers[rule]
         settled = ends_section(rules, block) | (rule != 0)
     if expect(settled, True) and undisturbed(&table.version, version):

@@ -94,6 +94,7 @@ cdef inline uint32_t use(FlowMap *table, uint32_t slot, uint64_t seen, double no
 
 
 cdef inline bint leads_into(const FlowMap *table, const Trail *trail) noexcept nogil:
+    """A trail may be unused, or left from a lookup in another table."""
     return likely(<size_t>trail.entry - <size_t>table.entries < table.lines * LINE * sizeof(Head))
 
 
@@ -112,7 +113,8 @@ cdef inline uint32_t find_head(FlowMap *table, Head head, const Flow *key, doubl
         slot = use(table, slot, seen, now)
         if likely(slot != AGAIN):
             return slot
-    elif not slot and not line[LINE - 1].second | (entry - line):  # The search ends in this line.
+    elif not slot and not (line[LINE - 1].second | (entry - line)):
+        # The line is not full, and no other entry of it resembles the key: the search ends here.
         if undisturbed(&table.changes, seen):
             return 0
     return flows_search(table, head, tail_of(key), now)
@@ -149,7 +151,11 @@ cdef inline void start_trail(const FlowMap *table, const Flow *key, Trail *trail
 
 cdef inline uint32_t follow_trail(const FlowMap *table, const Flow *key,
                                   Trail *trail) noexcept nogil:
-    """Returns a guess at the slot, by which the caller can prefetch its own arrays."""
+    """Returns a guess at the slot, by which the caller can prefetch its own arrays.
+
+    An old trail may start in mid-line, so this can read up to seven entries past the last. The
+    table's other arrays lie there, and a wild guess is only ever prefetched or checked.
+    """
     if not leads_into(table, trail):
         return 0
     cdef const Head *line = trail.entry

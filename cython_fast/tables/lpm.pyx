@@ -23,7 +23,7 @@ cdef enum:
     LONG_COLUMN = 2048  # From here, a lookup lets other threads run.
     AHEAD = 16  # rows from one stage of prefetching to the next
     FAR_AHEAD = 128  # for IPv4, whose rows pass so quickly that memory needs a longer start
-    PUT_OFF = 128
+    PUT_OFF = 128  # the most rows that wait for a search
 
 
 cdef class Routes:

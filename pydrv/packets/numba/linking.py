@@ -91,7 +91,7 @@ def _entry(stages, state_count):
 def _state_addresses(module, count):
     """They are filled in when the code is loaded, so that it serves any process. As they lie beside
     the code, one instruction fetches each, and none needs a register to itself."""
-    addresses = ir.GlobalVariable(module, ir.ArrayType(POINTER, count + 1), STATE)
+    addresses = ir.GlobalVariable(module, ir.ArrayType(POINTER, count + 1), STATE)  # Never empty.
     addresses.storage_class = "dso_local"
     return addresses
 

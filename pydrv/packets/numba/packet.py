@@ -33,6 +33,7 @@ from pydrv.packets.numba.results import VERDICT
 
 BYTES = types.uint8[::1]
 UINT64_ROW = (1, types.uint64)
+# The members of the struct Flow in packet/flow.pxd.
 FLOW_PARTS = [types.uint64] * 4 + [types.uint16] * 2 + [types.uint8] * 2 + [types.uint16]
 FLOW = Thing("a flow", held_as=types.Tuple(FLOW_PARTS))
 NO_ROOM = "the packet is too short for that, or its frame has no room for so much"

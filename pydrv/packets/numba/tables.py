@@ -15,7 +15,7 @@ from pydrv.packets.numba.packet import FLOW, PACKET, constant_address, flow, hal
 from pydrv.tables.acl import Acl
 from pydrv.tables.lpm import Lpm
 
-# Each is held as a pointer to a Bound of loops/inlined.pyx: its struct, and the packet's time.
+# Each is held as a pointer to a Bound of loops/inlined.pyx, for which BOUND makes room.
 LPM, FLOW_TABLE, ACL, METER = map(Thing, ("an Lpm", "a FlowTable", "an Acl", "a Meter"))
 KINDS = {Lpm: LPM, FlowTable: FLOW_TABLE, Acl: ACL, Meter: METER}
 BOUND = types.UniTuple(types.uint64, 6)
