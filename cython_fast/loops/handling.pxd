@@ -11,7 +11,8 @@ from libc.stdint cimport uint8_t, uint32_t, uint64_t
 from pydrv._fast.base.cpu cimport likely, prefetch_to_write, publish
 from pydrv._fast.handler cimport Handler
 from pydrv._fast.packet.headers cimport (
-    LINK, Layers, parse, parse_link, parse_plain_ipv4, parse_plain_ipv6, parse_plain_tagged
+    LINK, NETWORK, Layers, guess_plain_ipv4, parse, parse_link, parse_plain_ipv4, parse_plain_ipv6,
+    parse_plain_tagged
 )
 from pydrv._fast.tables.flows cimport Trail
 from pydrv._fast.tables.lpm_recent cimport RECENT, Answer
@@ -143,7 +144,7 @@ cdef inline void rehearse(const Work *work, Judge judge, int depth,
     cdef Packet packet
     cdef Py_ssize_t i
     for i in range(start, min(start + CHUNK, work.count)):
-        show(&packet, work, &work.rows[i], judge, depth)
+        show(&packet, work, &work.rows[i], judge, depth, may_guess=True)
 
 
 cdef inline bint decide(const Work *work, Desc *row, Judge judge, int depth,
@@ -151,7 +152,7 @@ cdef inline bint decide(const Work *work, Desc *row, Judge judge, int depth,
     """Whether the packet has a new start or length, which the row then has too."""
     cdef Packet packet
     cdef Desc before = row[0]
-    verdict[0] = show(&packet, work, row, judge, depth)
+    verdict[0] = show(&packet, work, row, judge, depth, may_guess=False)
     if packet.data == work.base + before.addr and packet.length == before.len:
         return False
     row.addr, row.len = packet.data - work.base, packet.length
@@ -159,7 +160,7 @@ cdef inline bint decide(const Work *work, Desc *row, Judge judge, int depth,
 
 
 cdef inline uint32_t show(Packet *packet, const Work *work, const Desc *place, Judge judge,
-                          int depth) noexcept nogil:
+                          int depth, bint may_guess) noexcept nogil:
     """Each call of `judge` becomes a copy of the handler. In the first ones the compiler knows
     where the headers are, and that the packet is long enough for them."""
     cdef Desc row = place[0]
@@ -177,7 +178,8 @@ cdef inline uint32_t show(Packet *packet, const Work *work, const Desc *place, J
             parse_link(&packet.layers, data, row.len)
             return judge(packet)
         parse_link(&packet.layers, data, row.len)
-    elif likely(parse_plain_ipv4(&packet.layers, data, row.len, depth)):
+    elif likely(guess_plain_ipv4(&packet.layers, data, row.len) if may_guess and depth > NETWORK
+                else parse_plain_ipv4(&packet.layers, data, row.len, depth)):
         return judge(packet)
     elif likely(parse_plain_ipv6(&packet.layers, data, row.len, depth)):
         return judge(packet)

@@ -118,6 +118,15 @@ cdef inline bint parse_plain_ipv4(Layers *packet, uint8_t *data, uint32_t length
     return True
 
 
+cdef inline bint guess_plain_ipv4(Layers *packet, uint8_t *data, uint32_t length) noexcept nogil:
+    """For prefetching: takes even a fragment or a packet with options for a plain one. The fields
+    of such a packet are wrong, but they lie inside it."""
+    if not (parse_plain_ipv4(packet, data, length, NETWORK) and udp_or_tcp(data[23])):
+        return False
+    packet.present |= udp_or_tcp(data[23])
+    return True
+
+
 cdef inline bint parse_plain_ipv6(Layers *packet, uint8_t *data, uint32_t length,
                                   int depth) noexcept nogil:
     cdef uint32_t transport = 0, shortest
