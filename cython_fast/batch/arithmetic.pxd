@@ -15,4 +15,5 @@ cdef enum Operation:
 
 
 cdef bint is_plain_row(cnp.ndarray column) noexcept
+cdef cnp.ndarray widened(cnp.ndarray column)
 cdef cnp.ndarray with_number(Operation operation, cnp.ndarray column, uint64_t number)

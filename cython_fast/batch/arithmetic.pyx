@@ -1,13 +1,11 @@
 # distutils: extra_compile_args = -ftree-vectorize
-"""The commonest things to do with a column and a number, as in `ttl > 1` and `ttl - 1`.
+"""The commonest things to do with a column of unsigned numbers, as in `ttl > 1` and `ttl - 1`.
 
 For a batch's few rows, numpy takes ten times as long to choose its loop as to run it.
 """
 
 cimport numpy as cnp
 from libc.stdint cimport uint8_t, uint16_t, uint32_t, uint64_t
-
-from pydrv._fast.batch.arrays cimport bytes_of
 
 cnp.import_array()
 
@@ -22,20 +20,42 @@ cdef bint is_plain_row(cnp.ndarray column) noexcept:
     return column.ndim == 1 and cnp.PyArray_ISUNSIGNED(column) and cnp.PyArray_ISCARRAY_RO(column)
 
 
+cdef cnp.ndarray widened(cnp.ndarray column):
+    """A plain row as uint64."""
+    cdef size_t size = cnp.PyArray_ITEMSIZE(column), rows = column.shape[0]
+    if size == 8:
+        return column
+    cdef cnp.ndarray result = cnp.PyArray_EMPTY(1, column.shape, cnp.NPY_UINT64, 0)
+    if size == 1:
+        widen(<uint8_t *>column.data, rows, <uint64_t *>result.data)
+    elif size == 2:
+        widen(<uint16_t *>column.data, rows, <uint64_t *>result.data)
+    else:
+        widen(<uint32_t *>column.data, rows, <uint64_t *>result.data)
+    return result
+
+
+cdef void widen(const number_t *values, size_t rows, uint64_t *result) noexcept:
+    cdef size_t i
+    for i in range(rows):
+        result[i] = values[i]
+
+
 cdef cnp.ndarray with_number(Operation operation, cnp.ndarray column, uint64_t number):
     """What numpy would give, for a plain row and a number that fits its type."""
     cdef int kind = cnp.NPY_BOOL if operation >= EQUAL else cnp.PyArray_TYPE(column)
     cdef cnp.ndarray result = cnp.PyArray_EMPTY(1, column.shape, kind, 0)
-    cdef uint8_t *values = bytes_of(column)
+    cdef uint8_t *values = <uint8_t *>column.data
+    cdef uint8_t *out = <uint8_t *>result.data
     cdef size_t size = cnp.PyArray_ITEMSIZE(column), rows = column.shape[0]
     if size == 1:
-        apply[uint8_t](operation, values, number, rows, bytes_of(result))
+        apply[uint8_t](operation, values, number, rows, out)
     elif size == 2:
-        apply[uint16_t](operation, <uint16_t *>values, number, rows, bytes_of(result))
+        apply[uint16_t](operation, <uint16_t *>values, number, rows, out)
     elif size == 4:
-        apply[uint32_t](operation, <uint32_t *>values, number, rows, bytes_of(result))
+        apply[uint32_t](operation, <uint32_t *>values, number, rows, out)
     else:
-        apply[uint64_t](operation, <uint64_t *>values, number, rows, bytes_of(result))
+        apply[uint64_t](operation, <uint64_t *>values, number, rows, out)
     return result
 
 

@@ -3,6 +3,8 @@
 cimport numpy as cnp
 from libc.stdint cimport int64_t, uint32_t
 
+from pydrv._fast.batch.arithmetic cimport is_plain_row, widened
+
 import numpy as np
 
 from pydrv.errors import UsageError
@@ -44,7 +46,7 @@ cdef cnp.ndarray as_counts(str what, values, uint32_t count):
 
 
 cdef cnp.ndarray as_socket_numbers(values, uint32_t count):
-    """An int64 for each row, from one number or one for each."""
+    """64 bits for each row, from one number or one for each."""
     if isinstance(values, int):
         return np.full(count, values if 0 <= values <= MAX_COUNT else -1, np.int64)
     cdef cnp.ndarray given = values if cnp.PyArray_Check(values) else np.asarray(values)
@@ -56,7 +58,7 @@ cdef cnp.ndarray as_socket_numbers(values, uint32_t count):
         return as_socket_numbers(int(given), count)
     if cnp.PyArray_NDIM(given) != 1 or cnp.PyArray_DIM(given, 0) != count:
         raise wrong_shape("send_to", (<object>given).shape, count)
-    return cast(given, cnp.NPY_INT64)
+    return widened(given) if is_plain_row(given) else cast(given, cnp.NPY_INT64)
 
 
 cdef cnp.ndarray as_byte_rows(str what, data, uint32_t count):
