@@ -86,12 +86,13 @@ def sent(sockets):
     return [sim.drain(socket.port) for socket in sockets]
 
 
-@pytest.mark.parametrize("kind", [list, np.int8, np.uint16, np.uint64, ">i4"])
-def test_each_row_leaves_through_its_socket_in_order(sockets, kind):
+@pytest.mark.parametrize("kind", [list, "i1", "u1", "u2", "u4", "u8", ">i4", ">u2"])
+@pytest.mark.parametrize("step", [1, 2])
+def test_each_row_leaves_through_its_socket_in_order(sockets, kind, step):
     numbers = [2, 0, 3, 0, -1, 2, 4, 1, 0, 2]  # 3 is the first socket again.
     batch = received(sockets[1])
     view = batch.packet(0)
-    given = numbers if kind is list else np.array(numbers).astype(kind).repeat(2)[::2]
+    given = numbers if kind is list else np.array(numbers).astype(kind).repeat(step)[::step]
     assert batch.send_to([*sockets, sockets[0]], given) == 8
     assert len(batch) == 0 and batch.umem.audit()["application"] == 0
     with pytest.raises(ValueError, match="released"):
