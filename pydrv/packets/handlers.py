@@ -33,7 +33,7 @@ def handler(*state: Any, **named_state: Any) -> Any:
     a verdict: see docs/handlers.md#verdicts. Code that is not known to be safe raises `UsageError`.
     """
     if find_spec("numba") is None:
-        raise SetupError("@pydrv.handler needs Numba: pip install 'pydrv[numba]'")
+        raise SetupError("@pydrv.handler needs Numba: pip install 'numba==0.68.*'")
     from pydrv.packets.compiling import make_handler  # Only its users wait for LLVM to load.
 
     def make(function: Any, state: tuple[Any, ...] = state) -> BatchHandler:

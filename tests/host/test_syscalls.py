@@ -30,7 +30,12 @@ def test_a_sealed_file_grows_but_does_not_shrink():
 def test_a_descriptor_is_borrowed_from_a_process_until_that_ends():
     with subprocess.Popen(["cat"], stdin=subprocess.PIPE) as child:
         process = syscalls.pidfd_open(child.pid)
-        with open(syscalls.pidfd_getfd(process, 0), "rb") as copy:
+        try:
+            borrowed = syscalls.pidfd_getfd(process, 0)
+        except PermissionError:
+            os.close(process)
+            pytest.skip("a container's filter or Yama forbids pidfd_getfd()")
+        with open(borrowed, "rb") as copy:
             assert os.path.sameopenfile(copy.fileno(), child.stdin.fileno())
         assert select.select([process], [], [], 0)[0] == []
     with open(process, "rb"), pytest.raises(ProcessLookupError):

@@ -84,7 +84,7 @@ def _loops(names: list[str], inputs: Inputs) -> Iterator[Entry]:
     rng = np.random.default_rng(SEED)
     packets = tables.flows(rng, 5_000, 4)
     frames = partial(traffic.frames, packets, rng.choice(inputs.sizes, len(packets)), inputs.tagged)
-    rivals = {name: "testpmd-io" if name == "run-io" else "testpmd-macswap" for name in names}
+    rivals = {name: "testpmd-macswap" if LOOPS[name] else "testpmd-io" for name in names}
     for name, changes in LOOPS.items():
         if name.startswith("testpmd") and name in (*names, *rivals.values()):
             command = partial(dpdk.testpmd, name.removeprefix("testpmd-"))

@@ -13,6 +13,7 @@ from numba.core.compiler_lock import global_compiler_lock
 from pydrv._fast.loops.handling import LARGE_ARRAY
 from pydrv.errors import SetupError, UsageError
 from pydrv.packets.machine_code import MachineCode
+from pydrv.packets.numba import TESTED
 from pydrv.packets.numba.code import Needs, needs
 from pydrv.packets.numba.compiler import confined
 from pydrv.packets.numba.errors import finding
@@ -44,7 +45,7 @@ def _prove_confinement() -> None:
         if canary._faults_on(frame, 64) != faults or any(frame[64:]):
             raise SetupError(
                 f"with this Numba ({numba.__version__}) a handler could leave its arrays unnoticed:"
-                " remove it with pip uninstall numba llvmlite, and run pip install 'pydrv[numba]'"
+                f" run pip uninstall numba llvmlite, and then pip install 'numba=={TESTED}.*'"
             )
 
 
