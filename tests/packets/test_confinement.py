@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import pydrv
-from pydrv.packets.numba import jit, packet
+from pydrv.packets.numba import TESTED, jit, packet
 from pydrv.packets.numba.code import verb
 from tests.packets.handling import forward
 from tests.packets.test_handlers import FRAME
@@ -308,10 +308,11 @@ def test_a_compiler_that_loses_the_checks_is_found_out(monkeypatch):
     [
         ("numba.__version__ = '0.69.0'", "this is 0.69.0: pip install 'numba==0.68.*'"),
         ("numba.config.DISABLE_JIT = 1", "NUMBA_DISABLE_JIT"),
+        ("sys.modules['numba'] = None", f"needs Numba: pip install 'numba=={TESTED}.*'"),
     ],
 )
 def test_a_numba_that_will_not_do_is_refused(change, message):
-    script = f"import numba, pydrv; {change}; pydrv.handler(lambda frame: True)"
+    script = f"import numba, pydrv, sys; {change}; pydrv.handler(lambda frame: True)"
     result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert "SetupError" in result.stderr
     assert message in result.stderr
