@@ -28,6 +28,7 @@ if platform.machine() != "x86_64":
     sys.exit("the card is written for x86-64")
 from tools.lockstep import dpdk, l3fwd, traffic, workloads
 from tools.lockstep.contestant import Contestant, Entry, core_distance
+from tools.script import run_script
 
 NAMES = ", ".join(workloads.NAMES)
 STATES = ("near", "far", "cold")
@@ -158,6 +159,4 @@ def main(
 
 
 if __name__ == "__main__":
-    app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
-    app.command()(main)
-    app()
+    run_script(main)

@@ -24,6 +24,7 @@ from pydrv.host.namespaces import CLONE_NEWNET
 from pydrv.host.syscalls import checked, libc
 from pydrv.router.router import Router
 from tools.lockstep import tables, traffic
+from tools.script import run_script
 
 SET_UP = """
     echo 1 | tee /proc/sys/net/ipv4/ip_forward /proc/sys/net/ipv6/conf/all/forwarding > /dev/null
@@ -91,6 +92,4 @@ def main(
 
 
 if __name__ == "__main__":
-    app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
-    app.command()(main)
-    app()
+    run_script(main)

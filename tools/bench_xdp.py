@@ -13,13 +13,12 @@ import time
 from collections import defaultdict
 from pathlib import Path
 
-import typer
-
 import pydrv
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
 from tests.network import Namespace
+from tools.script import run_script
 
 SECONDS = 0.1
 
@@ -68,4 +67,4 @@ def main(repeats: int = 9, size: int = 60, batches: list[int] = [1, 16, 64, 256]
 
 
 if __name__ == "__main__":
-    typer.run(main)
+    run_script(main)

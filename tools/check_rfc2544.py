@@ -17,6 +17,7 @@ from pydrv.units import CRC, parse_sizes
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
 from tests.linux_router import PATHS, gen_arguments, router
+from tools.script import run_script
 
 ALLOWED = 0.05
 
@@ -58,4 +59,4 @@ def main(
 
 
 if __name__ == "__main__":
-    typer.run(main)
+    run_script(main)

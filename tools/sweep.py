@@ -28,6 +28,7 @@ from pydrv.units import parse_sizes
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 from tools.lockstep import loops
+from tools.script import run_script
 
 LOOPS = ("run-io", "run-macswap", "numba-macswap", "rings-io", "batches-io", "columns-ttl")
 SECONDS = 0.05
@@ -130,4 +131,4 @@ def main(hour: Annotated[bool, typer.Option("--soak", help="Watch memory.")] = F
 
 
 if __name__ == "__main__":
-    typer.run(main)
+    run_script(main)

@@ -24,6 +24,9 @@ from pydrv.host.folders import cache_folder
 from pydrv.lab import guest, image
 from pydrv.lab.machine import Machine
 
+sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
+from tools.script import run_script
+
 SELFTESTS = "tools/testing/selftests"
 WANTED = ("tools/arch", "tools/include", "tools/lib", f"{SELFTESTS}/bpf", f"{SELFTESTS}/*.h")
 SOURCES = ("xskxceiver.c", "xsk.c", "network_helpers.c", "prog_tests/test_xsk.c")
@@ -159,6 +162,6 @@ def main(
 
 if __name__ == "__main__":
     try:
-        typer.run(main)
+        run_script(main)
     except SetupError as error:
         sys.exit(f"xskxceiver: {error}")

@@ -2,11 +2,16 @@ import re
 import subprocess
 import sys
 from importlib.metadata import version
+from pathlib import Path
 
+import pytest
 import typer
 
 import pydrv
 from pydrv.cli.app import app
+
+PYTHON_TYPES = r"<[\w\[\]| ]+>|\{.*\}|\[\[|\.{6}|BOOLEAN"
+TOOLS = Path(__file__).resolve().parents[2] / "tools"
 
 
 def paths(command, path=()):
@@ -22,7 +27,7 @@ def test_no_help_shows_a_python_type_or_braces(command, monkeypatch):
     assert {("lab", "run"), ("compare",), ("trace",)} <= set(helps)
     for path, text in helps.items():
         assert "Usage:" in text
-        assert not re.findall(r"<[\w\[\]| ]+>|\{.*\}|\[\[|\.{6}|BOOLEAN", text), path
+        assert not re.findall(PYTHON_TYPES, text), path
     usages = {
         path: " ".join(re.search("Usage:.*", text)[0].split()) for path, text in helps.items()
     }
@@ -31,6 +36,13 @@ def test_no_help_shows_a_python_type_or_braces(command, monkeypatch):
     assert usages["lab", "run"] == "Usage: pydrv lab run [OPTIONS] -- COMMAND..."
     assert re.search(r"--json +Print JSON", helps["trace",])
     assert re.search(r"--script +FILE +Run", helps["trace",])
+
+
+@pytest.mark.parametrize("script", ["sweep", "bench_routes", "check_rfc2544", "xskxceiver"])
+def test_the_help_of_a_tool_is_as_plain(script):
+    text = subprocess.check_output([sys.executable, TOOLS / f"{script}.py", "--help"], text=True)
+    assert "Usage:" in text
+    assert not re.findall(PYTHON_TYPES, text)
 
 
 def test_a_missing_argument_is_named(command):
