@@ -245,7 +245,7 @@ REFUSED = [
     (f"v = frame[0] == 0 or 60\nv &= frame[1] > 0\nreturn v{HERE}", "", MIXED),
     ("return g(frame)", "def g(a):\n    if a[0]:\n        return 60\n    return True", MIXED),
     ("return g(frame[0], b=60, a=True)", "def g(c, a, b):\n    return a if c else b", MIXED),
-    ("return g(True if frame[0] else 60)", "def g(*a):\n    return a[0]", MIXED),
+    (f"v = frame[0] == 0 or 60\nrow[0] = 1\nreturn g(v){HERE}", "def g(*a): return a[0]", MIXED),
     (f"v, n = g(frame)\nreturn v{HERE}", "def g(a):\n    return (a[0] == 0 or 60), 1", MIXED),
     ("return Pair(frame[0] == 0 or 60, 1).verdict", "", MIXED),
     ("return min(frame[0] == 0 or 60, 99)", "", MIXED),

@@ -39,7 +39,8 @@ OPTIONS = {"chksum_present": 1, "key_present": 1, "seqnum_present": 1}
 
 
 def vxlan(outer, port=4789, **udp):
-    return lambda frame: outer / UDP(sport=9, dport=port, **udp) / VXLAN(flags=8, vni=7) / frame
+    """tshark goes by the lower of the two ports, so the source port is a high one."""
+    return lambda frame: outer / UDP(sport=49152, dport=port, **udp) / VXLAN(flags=8, vni=7) / frame
 
 
 def ip_in(outer):

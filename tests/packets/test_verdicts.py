@@ -188,8 +188,8 @@ def test_a_fault_tells_its_line_and_its_packet():
         ("packet['ipv4.tttl'] = 1", 'no column .*"ipv4.ttl"'),
         ("return packet['ip.src'] > 0", '"ipv4.src"'),
         ("return packet.has('ipv5')", "no header 'ipv5'"),
-        ("return packet['ipv4.src' if packet[0] else 'ipv4.dst'] > 0", "write it out"),
-        ("return packet.drop('a' if packet[0] else 'b')", "write it out"),
+        ("return packet[('ipv4.src', 'ipv4.dst')[packet[0]]] > 0", "write it out"),
+        ("return packet.drop(('a', 'b')[packet[0]])", "write it out"),
         ("return packet.drop('')", "cannot name a drop"),
         ("packet.drop('attack')", "write `return`"),
         ("packet.send(1)", "write `return`"),
@@ -227,6 +227,25 @@ def test_a_mistake_is_named_with_its_line(line, message, in_helper):
         pydrv.handler((lambda packet: function(packet)) if in_helper else function)
     assert "(<string>, line 3)" in str(error.value)
     assert "allocate" not in str(error.value)
+
+
+@pytest.mark.parametrize(
+    ("result", "lengths", "dropped"),
+    [
+        ("packet.drop('a' if packet[0] else 'b')", [], {"a": 2, "b": 1}),
+        ("packet['eth.dst' if packet[0] else 'eth.src'] > 0", [60, 60], {"handler_dropped": 1}),
+        ("same(True if packet[0] else 61)", [61, 60, 60], {}),
+    ],
+)
+def test_a_choice_in_the_last_line_is_right_or_else_refused(result, lengths, dropped):
+    """From 3.12 on, Python gives each branch its own copy of the rest of such a line."""
+    function = from_source(f"def f(packet):\n    return {result}", same=lambda value: value)
+    if sys.version_info < (3, 12):
+        with pytest.raises(pydrv.UsageError, match=r"write it out|True or a length"):
+            pydrv.handler(function)
+    else:
+        sent, counted = forward(pydrv.handler(function), [frame(0), frame(1), frame(1)])
+        assert ([len(packet) for packet in sent], counted) == (lengths, dropped)
 
 
 def test_a_verdict_is_true_unless_it_drops():
