@@ -67,7 +67,7 @@ class _Walk:
         except (KeyError, ValueError):  # It is not defined yet.
             raise UnknownError from None
         # Version 0 of the format does not depend on which strings happen to be shared.
-        return marshal.dumps(function.__code__, 0), self.value(tuple(values))
+        return marshal.dumps(_without_slices(function.__code__), 0), self.value(tuple(values))
 
     def value(self, value: Any) -> Any:
         if type(value) in PLAIN or value is fields.address:
@@ -111,6 +111,15 @@ class _Walk:
         if callable(value) and hasattr(value, "__name__") and _is_library(owner):
             return owner, value.__name__
         raise UnknownError
+
+
+def _without_slices(constant: Any) -> Any:
+    """Since Python 3.14 a slice can be a constant, and marshal's version 0 cannot write one."""
+    if isinstance(constant, CodeType):
+        return constant.replace(co_consts=_without_slices(constant.co_consts))
+    if isinstance(constant, tuple):
+        return tuple(map(_without_slices, constant))
+    return repr(constant) if isinstance(constant, slice) else constant
 
 
 def _with_inner(code: CodeType) -> Iterator[CodeType]:

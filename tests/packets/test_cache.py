@@ -1,5 +1,6 @@
 """A handler that has not changed is not compiled again, and one that has always is."""
 
+import inspect
 import os
 import subprocess
 import sys
@@ -9,6 +10,7 @@ import pytest
 
 import pydrv
 from pydrv.packets import cache
+from pydrv.packets.fingerprint import describe_function
 from pydrv.packets.numba import jit
 from tests.packets.handling import forward, from_source
 
@@ -78,6 +80,7 @@ print(seen[0])
 
 WAYS = {
     "constant": "def f(p):\n    p[0] = {n}",
+    "slice": "def f(p):\n    p[0] = len(p[:{n}])",
     "global": "N = {n}\ndef f(p):\n    p[0] = N",
     "closure": "def g(n):\n    def f(p):\n        p[0] = n\n    return f\nf = g({n})",
     "helper": "def f(p):\n    g(p)\ndef g(p):\n    h(p)\ndef h(p):\n    p[0] = {n}",
@@ -103,6 +106,22 @@ def test_whatever_changes_is_noticed(source, compilations):
         text = "import collections, enum, sys, numba, numpy as np\n" + source.format(n=n)
         assert first_byte(pydrv.handler(from_source(text))) == n
     assert len(compilations) == 2
+
+
+@pytest.mark.parametrize("place", [lambda part: part, lambda part: (0, part)])
+def test_a_slice_among_the_constants_is_described(place):
+    """Python 3.14 puts it there. Done here, that is tested with any version."""
+
+    def described(stop):
+        function = from_source("def f(p):\n    def g():\n        return p[7]\n    return g()")
+        constants = list(function.__code__.co_consts)
+        [at] = [i for i, constant in enumerate(constants) if inspect.iscode(constant)]
+        inner = constants[at]
+        constants[at] = inner.replace(co_consts=(*inner.co_consts, place(slice(stop))))
+        function.__code__ = function.__code__.replace(co_consts=tuple(constants))
+        return describe_function(function)
+
+    assert described(1) == described(1) != described(2)
 
 
 def last_of(packet, state):
