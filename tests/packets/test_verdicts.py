@@ -211,7 +211,8 @@ def test_a_fault_tells_its_line_and_its_packet():
         ("return time.time() > 0", "packet.now"),
         ("packet['eth.dst'] = packet[6:12]", "use a slice"),
         (
-            "packet['eth.dst'] = np.uint64(packet[0]) if packet[1] else packet['eth.src']",
+            "packet['eth.dst'] = np.uint64(packet[0]) if packet[1] else packet['eth.src']\n"
+            "    packet[12] = packet[13]",
             "np.int64",
         ),
         ("return packet[1] and not (v := packet.drop('x')) and v", "assign on a line"),
