@@ -16,7 +16,7 @@ from pydrv.packets import fields
 # What these define is known by its name and their versions.
 LIBRARIES = {"builtins", "cmath", "math", "numba", "numpy", "operator", "_operator"}
 LIBRARIES |= {"random", "_random"}
-PLAIN = (bool, int, float, complex, str, bytes, type(None), type(...), slice)
+PLAIN = (bool, int, str, bytes, type(None), type(...), slice)
 
 
 class UnknownError(Exception):
@@ -32,7 +32,8 @@ def describe_function(function: FunctionType) -> list[Any]:
         walk.tried.update(pairs)
         for module, name in pairs:
             if not _is_library(module.__name__):
-                description.append((module.__name__, name, walk.value(getattr(module, name, None))))
+                found = walk.value(getattr(module, name)) if hasattr(module, name) else None
+                description.append((module.__name__, name, found))
             elif isinstance(value := vars(module).get(name), int | float):  # such as math.pi
                 description.append((module.__name__, name, value))
     return description
@@ -49,8 +50,8 @@ def describe_dtype(dtype: np.dtype[Any]) -> str:
 class _Walk:
     def __init__(self) -> None:
         self.functions: list[FunctionType] = []
-        self.modules: dict[ModuleType, None] = {}  # Sets, in an order that is the same each time.
-        self.names: dict[str, None] = {}
+        self.modules: dict[ModuleType, int] = {}  # Numbered, since two can have one name.
+        self.names: dict[str, None] = {}  # A set, in an order that is the same each time.
         self.tried: set[tuple[ModuleType, str]] = set()
 
     def body(self, function: FunctionType) -> Any:
@@ -72,8 +73,10 @@ class _Walk:
     def value(self, value: Any) -> Any:
         if type(value) in PLAIN or value is fields.address:
             return "address" if value is fields.address else repr(value)
-        if isinstance(value, enum.Enum):
-            return self.value(type(value)), value.name
+        if type(value) in (float, complex):  # repr() would lose the sign of a NaN.
+            return np.array(value).tobytes()
+        if isinstance(value, enum.Enum):  # Undeclared bits of a flag have no name.
+            return self.value(type(value)), value.name, self.value(value.value)
         if isinstance(value, tuple):
             return self.value(type(value)), [*map(self.value, value)]
         if isinstance(value, np.dtype):
@@ -83,14 +86,15 @@ class _Walk:
                 raise UnknownError
             return describe_dtype(value.dtype), value.shape, value.strides, value.tobytes()
         if isinstance(value, ModuleType):
-            self.modules[value] = None
-            return value.__name__
+            return value.__name__, self.modules.setdefault(value, len(self.modules))
         if hasattr(value, "py_func"):  # @njit, whose declared types count.
             signatures = None if value._can_compile else value.nopython_signatures
             return self.value(value.py_func), repr(signatures), repr(value.locals)
         return self._callable(value)
 
     def _callable(self, value: Any) -> Any:
+        if value is hasattr or value is getattr:  # The name that they look up is not in co_names.
+            raise UnknownError
         if inspect.isfunction(value) and not _is_library(value.__globals__.get("__name__", "")):
             if value in self.functions:
                 return self.functions.index(value)

@@ -4,6 +4,7 @@ import inspect
 import os
 import subprocess
 import sys
+from types import ModuleType
 
 import numpy as np
 import pytest
@@ -92,6 +93,11 @@ WAYS = {
     "array": "A = np.frombuffer(bytes([{n}]), np.uint8)\ndef f(p):\n    p[0] = A[0]",
     "tuple": "T = ((0, {n}),)\ndef f(p):\n    p[0] = T[0][1]",
     "enum": "E = enum.IntEnum('E', dict(A={n}))\ndef f(p):\n    p[0] = E.A + 0",
+    "unnamed flag": "N = enum.IntFlag('E', dict(A=4))({n})\ndef f(p):\n    p[0] = N",
+    "sign of a NaN": "N = math.copysign(math.nan, {n} - 1.5)\n"
+    "def f(p):\n    p[0] = 1 + (math.copysign(1.0, N) > 0)",
+    "modules of one name": "a, b = type(sys)('m'), type(sys)('m')\na.N, b.N = 1, 2\n"
+    "m = (a, b)[{n} - 1]\ndef f(p):\n    p[1] = a.N + b.N\n    p[0] = m.N",
     "fields": "T = collections.namedtuple('T', 'a b' if {n} == 1 else 'b a')\n"
     "def f(p):\n    p[0] = T(1, 2).a",
     "library function": "g = (min, max)[{n} - 1]\ndef f(p):\n    p[0] = g(1, 2)",
@@ -103,9 +109,19 @@ WAYS = {
 @pytest.mark.parametrize("source", WAYS.values(), ids=WAYS)
 def test_whatever_changes_is_noticed(source, compilations):
     for n in 1, 2, 1, 2:
-        text = "import collections, enum, sys, numba, numpy as np\n" + source.format(n=n)
+        text = "import collections, enum, math, sys, numba, numpy as np\n" + source.format(n=n)
         assert first_byte(pydrv.handler(from_source(text))) == n
     assert len(compilations) == 2
+
+
+@pytest.mark.parametrize("condition", ["m.N is None", "hasattr(m, 'N')"])
+def test_a_name_that_has_gone_is_missed(condition):
+    before, after = ModuleType("settings"), ModuleType("settings")
+    before.N = None
+    source = f"def f(p):\n    p[0] = 1 if {condition} else 2"
+    assert first_byte(pydrv.handler(from_source(source, m=before))) == 1
+    with pytest.raises(pydrv.UsageError, match="attribute 'N'"):
+        pydrv.handler(from_source(source, m=after))
 
 
 @pytest.mark.parametrize("place", [lambda part: part, lambda part: (0, part)])
