@@ -52,7 +52,7 @@ asan: .venv/installed-dev test-packages
 		$(PYTEST) -p pydrv -o pythonpath= --capture=sys $(QUICK)
 
 # These take too long for `make test`. Each works on a copy of the checkout, under build/.
-# `pythons` adds the slow tests, since handlers are compiled from bytecode, which each Python changes.
+# `pythons` adds the slow tests, since handlers are compiled from bytecode, which Python changes.
 pythons: .venv/installed-platforms test-packages
 	set -e; for python in $(PYTHONS); do tools/test-python newest $$python -m "not lab"; done
 

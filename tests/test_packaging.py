@@ -15,8 +15,10 @@ import pytest
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(1800), pytest.mark.xdist_group("packaging")]
 
 CHECKOUT = Path(__file__).resolve().parents[1]
+# In a hook, GIT_DIR and its like would make the test's commit land in the checkout.
+ENVIRONMENT = {name: value for name, value in os.environ.items() if not name.startswith("GIT_")}
 # What is checked is which files are shipped, and optimising would triple the time.
-ENVIRONMENT = {**os.environ, "CC": "sh -c 'exec gcc \"$@\" -O0' gcc", "PYTHONPATH": ""}
+ENVIRONMENT |= {"CC": "sh -c 'exec gcc \"$@\" -O0' gcc", "PYTHONPATH": ""}
 
 
 def run(*command, cwd):
