@@ -24,12 +24,15 @@ ALLOWED = 0.05
 
 def main(
     paths: Annotated[str, typer.Option(help=f"Of {', '.join(PATHS)}.")] = "direct,vxlan",
-    families: str = "4,6",
+    families: Annotated[str, typer.Option(help="Of 4, 6.")] = "4,6",
     sizes: Annotated[str, typer.Option(help='"" is the standard ones.')] = "128,1024",
     mbit: Annotated[float, typer.Option(help="The shaper's rate.")] = 10,
     queue_ms: Annotated[float, typer.Option(help="The length of its queue.")] = 50,
     duration: Annotated[str, typer.Option(help="Of a trial, if not the default.")] = "",
 ) -> None:
+    for chosen, known in (paths, PATHS), (families, ("4", "6")):
+        if not set(chosen.split(",")) <= set(known):
+            raise typer.BadParameter(f"{chosen!r} will not do. Choose from {', '.join(known)}.")
     options = ["--rfc2544", "--tests", "throughput", "--json"]
     options += ["--size", sizes] * bool(sizes) + ["--duration", duration] * bool(duration)
     shaper = f"tbf rate {mbit}mbit burst 16kb latency {queue_ms}ms"

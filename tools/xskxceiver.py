@@ -125,7 +125,7 @@ def main(
     tests: Annotated[
         list[str] | None, typer.Argument(help="Names, each run by itself. All, if none is given.")
     ] = None,
-    driver: Driver = Driver.PYDRV,
+    driver: Annotated[Driver, typer.Option(help="pydrv or kernel.")] = Driver.PYDRV,
     cpus: int = 2,
     icount: Annotated[
         bool, typer.Option(help="Let time follow instructions, not the host.")
