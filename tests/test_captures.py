@@ -5,6 +5,7 @@ import random
 import resource
 import subprocess
 import sys
+import tracemalloc
 
 import dpkt
 import numpy as np
@@ -125,6 +126,21 @@ def test_plain_pcap_is_not_written_under_a_compressed_name(tmp_path, suffix):
     with pytest.raises(UsageError, match=f"leave out {suffix}"):
         Writer(tmp_path / f"a.pcap{suffix}")
     assert not list(tmp_path.iterdir())
+
+
+def test_a_large_block_is_written_whole_without_a_second_copy(tmp_path):
+    packets = random_packets(10_000)
+    block = Block.of(packets, np.arange(len(packets)) * 10**9)
+    with Writer(tmp_path / "a.pcap") as writer:
+        tracemalloc.start()
+        try:
+            writer.write(block)
+            _, peak = tracemalloc.get_traced_memory()
+        finally:
+            tracemalloc.stop()
+    assert read_with_dpkt(tmp_path / "a.pcap") == (list(range(len(packets))), packets)
+    assert writer.packets == len(packets)
+    assert peak < block.data.nbytes / 4
 
 
 def test_a_file_that_cannot_grow_stays_readable(tmp_path):
