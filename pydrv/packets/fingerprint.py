@@ -6,6 +6,7 @@ import enum
 import inspect
 import marshal
 from collections.abc import Iterator
+from itertools import product
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
@@ -27,8 +28,8 @@ def describe_function(function: FunctionType) -> list[Any]:
     """Plain values, for hashing. The function's own defaults are state, and are left out."""
     walk = _Walk()
     description = [walk.body(function)]
-    # Which module a name is looked up in is not known, so each is tried in all.
-    while pairs := [(m, n) for m in walk.modules for n in walk.names if (m, n) not in walk.tried]:
+    # Which module an attribute is looked up in is not known, so each is tried in all.
+    while pairs := [p for p in product(walk.modules, walk.attributes) if p not in walk.tried]:
         walk.tried.update(pairs)
         for module, name in pairs:
             if not _is_library(module.__name__):
@@ -51,24 +52,26 @@ class _Walk:
     def __init__(self) -> None:
         self.functions: list[FunctionType] = []
         self.modules: dict[ModuleType, int] = {}  # Numbered, since two can have one name.
-        self.names: dict[str, None] = {}  # A set, in an order that is the same each time.
+        self.attributes: dict[str, None] = {}  # A set, in an order that is the same each time.
         self.tried: set[tuple[ModuleType, str]] = set()
 
     def body(self, function: FunctionType) -> Any:
         self.functions.append(function)
         outside = []
         for code in _with_inner(function.__code__):
-            self.names |= dict.fromkeys(code.co_names)
-            loads = [each for each in dis.get_instructions(code) if each.opname == "LOAD_GLOBAL"]
-            outside += [each.argval for each in loads]
+            for instruction in dis.get_instructions(code):
+                if instruction.opname == "LOAD_GLOBAL":
+                    outside.append(instruction.argval)
+                elif instruction.opcode in dis.hasname:
+                    self.attributes[instruction.argval] = None
         try:
             visible = vars(builtins) | function.__globals__
             values = [visible[name] for name in outside]
             values += [cell.cell_contents for cell in function.__closure__ or ()]
         except (KeyError, ValueError):  # It is not defined yet.
             raise UnknownError from None
-        # Version 0 of the format does not depend on which strings happen to be shared.
-        return marshal.dumps(_without_slices(function.__code__), 0), self.value(tuple(values))
+        # Version 2 keeps every bit of a float. Later ones depend on which strings are shared.
+        return marshal.dumps(_without_slices(function.__code__), 2), self.value(tuple(values))
 
     def value(self, value: Any) -> Any:
         if type(value) in PLAIN or value is fields.address:
@@ -93,7 +96,7 @@ class _Walk:
         return self._callable(value)
 
     def _callable(self, value: Any) -> Any:
-        if value is hasattr or value is getattr:  # The name that they look up is not in co_names.
+        if value is hasattr or value is getattr:  # They name their attribute in a string.
             raise UnknownError
         if inspect.isfunction(value) and not _is_library(value.__globals__.get("__name__", "")):
             if value in self.functions:
@@ -118,7 +121,7 @@ class _Walk:
 
 
 def _without_slices(constant: Any) -> Any:
-    """Since Python 3.14 a slice can be a constant, and marshal's version 0 cannot write one."""
+    """Since Python 3.14 a slice can be a constant, and marshal's version 2 cannot write one."""
     if isinstance(constant, CodeType):
         return constant.replace(co_consts=_without_slices(constant.co_consts))
     if isinstance(constant, tuple):

@@ -90,6 +90,8 @@ WAYS = {
     "module": "m = type(sys)('m')\nm.N = {n}\ndef f(p):\n    p[0] = m.N",
     "module in a module": "m = type(sys)('m')\nm.k = type(sys)('k')\nm.k.N = {n}\n"
     "def f(p):\n    p[0] = m.k.N",
+    "module that holds its own name": "import socket\n"
+    "def f(p):\n    p[0] = socket.IPPROTO_ICMP * {n}",
     "array": "A = np.frombuffer(bytes([{n}]), np.uint8)\ndef f(p):\n    p[0] = A[0]",
     "tuple": "T = ((0, {n}),)\ndef f(p):\n    p[0] = T[0][1]",
     "enum": "E = enum.IntEnum('E', dict(A={n}))\ndef f(p):\n    p[0] = E.A + 0",
@@ -122,6 +124,11 @@ def test_a_name_that_has_gone_is_missed(condition):
     assert first_byte(pydrv.handler(from_source(source, m=before))) == 1
     with pytest.raises(pydrv.UsageError, match="attribute 'N'"):
         pydrv.handler(from_source(source, m=after))
+
+
+def test_the_sign_of_a_nan_among_the_constants_is_described():
+    plus, minus = (from_source(f"def f(p):\n    return {sign}(1e999 - 1e999)") for sign in "+-")
+    assert describe_function(plus) != describe_function(minus)
 
 
 @pytest.mark.parametrize("place", [lambda part: part, lambda part: (0, part)])
