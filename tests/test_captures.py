@@ -1,5 +1,6 @@
 """Capture files in and out, checked against dpkt."""
 
+import dataclasses
 import gzip
 import random
 import resource
@@ -141,6 +142,17 @@ def test_a_large_block_is_written_whole_without_a_second_copy(tmp_path):
     assert read_with_dpkt(tmp_path / "a.pcap") == (list(range(len(packets))), packets)
     assert writer.packets == len(packets)
     assert peak < block.data.nbytes / 4
+
+
+def test_a_waiting_file_is_replaced_by_an_empty_block_but_not_by_a_refused_one(tmp_path):
+    (path := tmp_path / "a.pcap").write_bytes(b"earlier")
+    block = Block.of([bytes(60)])
+    with Writer(path, start=False) as writer:
+        with pytest.raises(ValueError, match="dtype"):
+            writer.write(dataclasses.replace(block, times=block.times + 0.5))
+        assert path.read_bytes() == b"earlier"
+        writer.write(block[:0])
+    assert read_with_dpkt(path) == ([], [])
 
 
 def test_a_file_that_cannot_grow_stays_readable(tmp_path):

@@ -69,12 +69,12 @@ class Writer:
         """Append the block's packets."""
         block.check()
         columns = block.offsets, block.lengths, block.original_lengths, block.times
-        self.start()
         done = 0
         while done < len(block):
             records, count = pack_records(block.data, *columns, done)
             self.write_records(records.data, count)
             done += count
+        self.start()  # An empty block is a first write too.
 
     def write_records(self, records: memoryview, count: int) -> None:
         """Write `count` packets that are already laid out as in the file."""
