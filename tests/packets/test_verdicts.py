@@ -1,5 +1,6 @@
 """Handlers that choose ports and name their drops, and what they say when they go wrong."""
 
+import enum
 import inspect
 import json
 import random
@@ -16,6 +17,9 @@ from pydrv.captures import Block, Reader, Writer
 from tests.packets.handling import drops, forward, from_source, run_until_received, sockets
 
 pytestmark = pytest.mark.slow
+
+Mode = enum.StrEnum("Mode", "STRICT LOOSE")
+MODE, ZONE = Mode.STRICT, "inside"
 
 
 def frame(*head):
@@ -203,6 +207,10 @@ def test_a_fault_tells_its_line_and_its_packet():
         ("return packet['ipv4.src'] == '10.0.0.1'", r"pydrv.address\("),
         ("return packet['ipv4.src'] in ('10.0.0.1', '10.0.0.2')", r"pydrv.address\("),
         ("return packet['ipv4.src'] == pydrv.address('10.0.0')", "is no address"),
+        ("return MODE == Mode.STRICT", "IntEnum"),
+        ("return MODE is MODE", "IntEnum"),
+        ("return MODE == 'strict'", "IntEnum"),
+        ("return ZONE is ZONE", "write =="),
         ("return packet['rss.hash'] > 0", r"flow.hash\(\)"),
         ("return packet['ipv6.dst'] == 0", "equals only another"),
         ("return 60 if packet['ipv6.dst'] else 0", "always true"),
@@ -228,6 +236,14 @@ def test_a_mistake_is_named_with_its_line(line, message, in_helper):
         pydrv.handler((lambda packet: function(packet)) if in_helper else function)
     assert "(<string>, line 3)" in str(error.value)
     assert "allocate" not in str(error.value)
+
+
+def test_fixed_text_is_compared_as_in_python():
+    @pydrv.handler
+    def in_zone(packet):
+        return ZONE is not None and ZONE != "outside" and ZONE in ("inside", "dmz")
+
+    assert forward(in_zone, [frame(1)]) == ([frame(1)], {})
 
 
 @pytest.mark.parametrize(

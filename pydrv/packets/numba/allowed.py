@@ -237,8 +237,8 @@ def _listed(table, owner):
 
 
 def _to_operator(expression, *operands):
-    if any(map(_has_text, operands)) and not all(map(_has_text, operands)):  # never equal
-        return 'a number is compared with text: for an address, write pydrv.address("10.0.0.1")'
+    if any(map(_has_text, operands)):
+        return _to_text(expression.fn, *operands)
     if expression.fn in (operator.eq, operator.ne) and halves.is_pair_and_row(*operands):
         return None
     if values(*operands) or expression.fn in (operator.is_, operator.is_not):
@@ -248,6 +248,16 @@ def _to_operator(expression, *operands):
     if expression.op == "inplace_binop" and isinstance(operands[0], types.Array):
         return None  # bounds.operand has seen it.
     return "an operator on whole arrays makes a new one: write a loop over the elements"
+
+
+def _to_text(operation, *operands):
+    if not values(*operands) or any(isinstance(kind, types.EnumMember) for kind in operands):
+        return "a handler compares only fixed, plain text: use numbers, or an IntEnum"
+    if operation in (operator.is_, operator.is_not):  # To Numba, text is not even itself.
+        return None if types.none in operands else "`is` does not compare text: write == or !="
+    if not all(map(_has_text, operands)):  # They would never be equal.
+        return 'a number is compared with text: for an address, write pydrv.address("10.0.0.1")'
+    return None
 
 
 def _has_text(kind):
