@@ -3,6 +3,7 @@
 import enum
 import inspect
 import json
+import operator  # noqa: F401  for a handler's source
 import random
 import subprocess
 import sys
@@ -210,7 +211,9 @@ def test_a_fault_tells_its_line_and_its_packet():
         ("return MODE == Mode.STRICT", "IntEnum"),
         ("return MODE is MODE", "IntEnum"),
         ("return MODE == 'strict'", "IntEnum"),
+        ("return operator.eq(Mode.STRICT, 'strict')", "IntEnum"),
         ("return ZONE is ZONE", "write =="),
+        ("return operator.is_(ZONE, ZONE)", "write =="),
         ("return packet['rss.hash'] > 0", r"flow.hash\(\)"),
         ("return packet['ipv6.dst'] == 0", "equals only another"),
         ("return 60 if packet['ipv6.dst'] else 0", "always true"),
@@ -241,9 +244,10 @@ def test_a_mistake_is_named_with_its_line(line, message, in_helper):
 def test_fixed_text_is_compared_as_in_python():
     @pydrv.handler
     def in_zone(packet):
-        return ZONE is not None and ZONE != "outside" and ZONE in ("inside", "dmz")
+        is_listed = (packet[0], ZONE) in ((1, "inside"), (2, "dmz"))
+        return is_listed and ZONE is not None and ZONE != "outside" and ZONE in ("inside", "dmz")
 
-    assert forward(in_zone, [frame(1)]) == ([frame(1)], {})
+    assert forward(in_zone, [frame(1), frame(2)]) == ([frame(1)], {"handler_dropped": 1})
 
 
 @pytest.mark.parametrize(

@@ -202,6 +202,8 @@ def _to_call(callee, arguments):
         return ALWAYS_TRUE
     if function in FUNCTIONS and FUNCTIONS[function](*arguments):
         return None
+    if _library_of(function) == "_operator" and any(map(_has_text, arguments)):
+        return _to_text(function, *arguments)
     if _library_of(function) in LIBRARIES:
         name = callee.typing_key.__name__
         return None if values(*arguments) else f"this {name}() {USE_A_LOOP}"
@@ -251,7 +253,9 @@ def _to_operator(expression, *operands):
 
 
 def _to_text(operation, *operands):
-    if not values(*operands) or any(isinstance(kind, types.EnumMember) for kind in operands):
+    # Text that is nested in the right side of `in` is fixed, but not typed so.
+    compared = operands[1:] if operation is operator.contains else operands
+    if not values(*compared) or any(isinstance(kind, types.EnumMember) for kind in operands):
         return "a handler compares only fixed, plain text: use numbers, or an IntEnum"
     if operation in (operator.is_, operator.is_not):  # To Numba, text is not even itself.
         return None if types.none in operands else "`is` does not compare text: write == or !="
