@@ -20,7 +20,7 @@ from tests.packets.handling import drops, forward, from_source, run_until_receiv
 pytestmark = pytest.mark.slow
 
 Mode = enum.StrEnum("Mode", "STRICT LOOSE")
-MODE, ZONE = Mode.STRICT, "inside"
+MODE, ZONE, MAGIC = Mode.STRICT, "inside", b"ab"
 
 
 def frame(*head):
@@ -214,6 +214,8 @@ def test_a_fault_tells_its_line_and_its_packet():
         ("return operator.eq(Mode.STRICT, 'strict')", "IntEnum"),
         ("return ZONE is ZONE", "write =="),
         ("return operator.is_(ZONE, ZONE)", "write =="),
+        ("return packet is packet", "only with None"),
+        ("return (lambda a, b: a is b)(MAGIC, MAGIC)", "only with None"),
         ("return packet['rss.hash'] > 0", r"flow.hash\(\)"),
         ("return packet['ipv6.dst'] == 0", "equals only another"),
         ("return 60 if packet['ipv6.dst'] else 0", "always true"),

@@ -243,7 +243,9 @@ def _to_operator(expression, *operands):
         return _to_text(expression.fn, *operands)
     if expression.fn in (operator.eq, operator.ne) and halves.is_pair_and_row(*operands):
         return None
-    if values(*operands) or expression.fn in (operator.is_, operator.is_not):
+    if expression.fn in (operator.is_, operator.is_not):
+        return _to_identity(*operands)
+    if values(*operands):
         return None
     if expression.fn is operator.contains and is_value(operands[1]):
         return None
@@ -257,11 +259,19 @@ def _to_text(operation, *operands):
     compared = operands[1:] if operation is operator.contains else operands
     if not values(*compared) or any(isinstance(kind, types.EnumMember) for kind in operands):
         return "a handler compares only fixed, plain text: use numbers, or an IntEnum"
-    if operation in (operator.is_, operator.is_not):  # To Numba, text is not even itself.
-        return None if types.none in operands else "`is` does not compare text: write == or !="
+    if operation in (operator.is_, operator.is_not):
+        return _to_identity(*operands)
     if not all(map(_has_text, operands)):  # They would never be equal.
         return 'a number is compared with text: for an address, write pydrv.address("10.0.0.1")'
     return None
+
+
+def _to_identity(*operands):
+    """To Numba, text, bytes and packets are not even themselves."""
+    others = [kind for kind in operands if not isinstance(kind, types.Array)]
+    if types.none in operands or (values(*others) and not any(map(_has_text, others))):
+        return None
+    return "`is` can compare this only with None: for text, write == or !="
 
 
 def _has_text(kind):
