@@ -8,6 +8,7 @@ from posix.types cimport off_t
 
 from pydrv._fast.base.memory cimport Memory
 from pydrv._fast.batch.umem cimport Umem
+from pydrv._fast.relay.lost_pages cimport Span, stop_watching, watch
 from pydrv._fast.xsk.umem cimport UmemArea
 
 import numpy as np
@@ -23,11 +24,15 @@ cdef class Patchwork(Memory):
 
     cdef uint8_t *whole
     cdef size_t whole_size
+    cdef Span *watched
 
     def __cinit__(self, *arguments):
         self.whole, self.whole_size = self.base, self.size
+        self.watched = watch(self.base, self.size)
 
     def __dealloc__(self):
+        if self.watched:
+            stop_watching(self.watched)
         self.base, self.size = self.whole, self.whole_size  # for Memory to unmap
 
     def patch(self, uintptr_t address, size_t size, int fd, off_t offset):

@@ -109,7 +109,7 @@ def _copy(resources: ExitStack, call: Call, start: int, size: int, page_size: in
             raise
         shortage = hugepages.explain_shortage(size, None)
         raise SetupError(f"sharing a private UMEM takes a copy of it: {shortage}") from None
-    # Touching a page behind the end of a file would be a SIGBUS here.
+    # The program cannot shrink private memory, so it must not be able to shrink this.
     syscalls.forbid_shrinking(fd)
     view = memoryview(Memory(size, mmap.MAP_SHARED, fd))
     for at in range(0, size, MOST_AT_ONCE):

@@ -51,6 +51,13 @@ def test_a_static_program_that_waits_in_epoll_gets_every_packet(rig, echo, optio
     assert rig.sent() == packets
 
 
+def test_packets_go_on_when_the_file_behind_the_umem_shrinks(rig, echo):
+    packets, options = numbered(2000), (assemble(write(b"head")), "umem=pieces", "shrink=1")
+    done = rig.run(rig.port(packets), echo, *options, "count=2000")
+    assert done.totals == {"eth9": {"received": 2000, "sent": 2000}}
+    assert rig.sent() == [b"head" + packet[4:] for packet in packets]
+
+
 def test_ports_and_queues_share_a_umem(rig, echo):
     packets = flows(2000)
     ports = rig.port(packets, "a"), rig.port(packets[:700], "b", "82576")

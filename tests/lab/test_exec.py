@@ -9,7 +9,7 @@ from scapy.layers.l2 import Ether
 from pydrv.captures import Block, Writer
 from tests.exec import programs
 from tests.exec.conftest import totals
-from tests.exec.programs import ADJUST_META, DATA, DATA_META, adjust, assemble, write
+from tests.exec.programs import ADJUST_META, DATA, DATA_META, TAKE_ALL, adjust, assemble, write
 from tests.lab.test_forwarding import assert_no_ping_is_lost
 
 SURICATA = """%YAML 1.1
@@ -61,7 +61,7 @@ EXCHANGE = """
         for number in range(20):
             packet = bytes(6 * [255] + 6 * [2] + [0x88, 0xB5] + [number] * (46 + 70 * number))
             wire.send(packet)
-            assert wire.recv(2000) == b"meta" + packet, number
+            assert wire.recv(2000) == {prefix} + packet, number
 """
 
 
@@ -170,8 +170,22 @@ def test_a_umem_inside_private_huge_pages_gets_packets_and_their_metadata(igb):
     job = igb.start(["pydrv", "exec", "--port=eth9=02:00.0", echo, *options])
     job.wait_for("ready")
     igb.wait_for_link("eth0", "left")
-    igb.python(EXCHANGE, namespace="left")
+    igb.python(EXCHANGE.format(prefix=b"meta"), namespace="left")
     assert "ordinary pages" not in job.wait().stderr
+
+
+def test_a_umem_may_lose_its_huge_pages_while_the_nic_uses_them(igb):
+    echo = programs.build("echo", igb.folder)
+    empty_the_cables(igb, "eth0", "eth1")
+    igb.namespace("left", "eth0", "10.0.0.1/24")
+    igb.run("pydrv bind 02:00.0")
+    # A filter makes pydrv touch each packet. The NIC keeps the old pages, as it does under Linux.
+    options = TAKE_ALL, "umem=huge_file", "shrink=1", "count=20"
+    job = igb.start(["pydrv", "exec", "--port=eth9=02:00.0", echo, *options])
+    job.wait_for("ready")
+    igb.wait_for_link("eth0", "left")
+    igb.python(EXCHANGE.format(prefix=b""), namespace="left")
+    assert totals(job.wait().stderr)["eth9"]["sent"] == 20
 
 
 def test_scribbling_and_kills_cause_no_iommu_fault(igb):

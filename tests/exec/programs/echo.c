@@ -1,14 +1,17 @@
 /* Waits in epoll, and sends count= packets back where they came from. Then it prints the first
    socket's statistics. With edge=1 epoll is edge-triggered, with kick=0 it never calls sendto(),
-   and with before=N it also sends the N bytes that precede each packet. */
+   and with before=N it also sends the N bytes that precede each packet. With shrink=1 it empties
+   the file behind its UMEM, whose packets it never reads. */
 #include "xsk.h"
 #include <sys/epoll.h>
 
 #define CONTINUED 1
 #define RW (PROT_READ | PROT_WRITE)
 
+static int file;
+
 /* As umem= asks: private, heap, shared, huge, file (a private mapping of one), pieces (of two
-   shared files, swapped) or mixed (half shared). */
+   shared files, swapped), huge_file (shared) or mixed (half shared). */
 static char *allocate(size_t size) {
     const char *kind = option("umem", "private");
     int anonymous = MAP_ANONYMOUS | (strcmp(kind, "shared") ? MAP_PRIVATE : MAP_SHARED);
@@ -16,9 +19,12 @@ static char *allocate(size_t size) {
         return aligned_alloc(4096, size);
     if (!strcmp(kind, "huge"))  /* It starts and ends inside a huge page. */
         return (char *)mmap(NULL, size + (2 << 20), RW, anonymous | MAP_HUGETLB, -1, 0) + 4096;
-    char *base = mmap(NULL, size, RW, anonymous, -1, 0);
-    int file = memfd_create("test", 0), half = size / 2;
+    int is_huge = !strcmp(kind, "huge_file"), half = size / 2;
+    file = memfd_create("test", is_huge ? MFD_HUGETLB : 0);
     must(ftruncate(file, size), "ftruncate");
+    if (is_huge)
+        return mmap(NULL, size, RW, MAP_SHARED, file, 0);
+    char *base = mmap(NULL, size, RW, anonymous, -1, 0);
     if (!strcmp(kind, "file"))
         mmap(base, size, RW, MAP_PRIVATE | MAP_FIXED, file, 0);
     if (!strcmp(kind, "pieces") || !strcmp(kind, "mixed"))
@@ -71,6 +77,8 @@ int main(int argc, char **argv) {
     for (size_t i = 0; i < size; i++)
         if (umem.base[i] != 0x5A)
             return puts("registering has changed the UMEM"), 4;
+    if (number("shrink", 0))
+        must(ftruncate(file, 0), "ftruncate");
     for (int n = 0; n < count; n++) {
         for (size_t i = 0; i < frames; i++)
             lend(&sockets[n], (n * frames + i) * 2048);
