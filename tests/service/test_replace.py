@@ -173,16 +173,19 @@ def test_a_handler_that_comes_later_and_never_returns_can_be_stopped(pair, main)
     eventually(lambda: not is_taken(left.umem), PATIENCE)
 
 
-def test_a_library_that_was_built_again_is_loaded_again(pair, tmp_path):
+@pytest.mark.parametrize("put_in_place", ["mv", "cp"])
+def test_a_new_library_takes_over_only_when_it_is_loaded(pair, tmp_path, put_in_place):
     left, right = pair
     forwarder = pydrv.Forwarder({left: right})
     with forwarding(forwarder):
-        for length in 61, 62:
-            source = f"unsigned cut(void) {{ return {length}; }}".encode()
-            build = ["gcc", "-shared", "-xc", "-", "-o", tmp_path / "cut.so"]
+        for old, new in (100, 61), (61, 62), (62, 63):
+            source = f"unsigned cut(void) {{ return {new}; }}".encode()
+            build = ["gcc", "-shared", "-xc", "-", "-o", tmp_path / "new.so"]
             subprocess.run(build, input=source, check=True)
+            subprocess.run([put_in_place, "new.so", "cut.so"], cwd=tmp_path, check=True)
+            assert len(cross(left, right, numbered(1, 100))[0]) == old
             forwarder.replace(load_handler(f"{tmp_path}/cut.so:cut"))
-            assert len(cross(left, right, numbered(1, 100))[0]) == length
+            assert len(cross(left, right, numbered(1, 100))[0]) == new
 
 
 FILE = """
