@@ -208,6 +208,8 @@ def test_a_fault_tells_its_line_and_its_packet():
         ("return packet['ipv4.src'] == '10.0.0.1'", r"pydrv.address\("),
         ("return packet['ipv4.src'] in ('10.0.0.1', '10.0.0.2')", r"pydrv.address\("),
         ("return packet['ipv4.src'] == pydrv.address('10.0.0')", "is no address"),
+        ("return (packet['ipv4.src'], ZONE) == ('10.0.0.1', 'dmz')", r"pydrv.address\("),
+        ("return (packet['ipv4.src'], ZONE) in (('10.0.0.1', 'dmz'),)", r"pydrv.address\("),
         ("return MODE == Mode.STRICT", "IntEnum"),
         ("return MODE is MODE", "IntEnum"),
         ("return MODE == 'strict'", "IntEnum"),
@@ -247,7 +249,8 @@ def test_fixed_text_is_compared_as_in_python():
     @pydrv.handler
     def in_zone(packet):
         is_listed = (packet[0], ZONE) in ((1, "inside"), (2, "dmz"))
-        return is_listed and ZONE is not None and ZONE != "outside" and ZONE in ("inside", "dmz")
+        is_set = ZONE is not None and ZONE != None  # noqa: E711
+        return is_listed and is_set and ZONE != "outside" and ZONE in ("inside", "dmz")
 
     assert forward(in_zone, [frame(1), frame(2)]) == ([frame(1)], {"handler_dropped": 1})
 

@@ -261,9 +261,20 @@ def _to_text(operation, *operands):
         return "a handler compares only fixed, plain text: use numbers, or an IntEnum"
     if operation in (operator.is_, operator.is_not):
         return _to_identity(*operands)
-    if not all(map(_has_text, operands)):  # They would never be equal.
+    if types.none in operands:
+        return None
+    left, right = operands[0], operands[-1]
+    is_search = operation is operator.contains and isinstance(left, types.BaseTuple)
+    if any(_sets_text_against_number(each, right) for each in (left if is_search else [left])):
         return 'a number is compared with text: for an address, write pydrv.address("10.0.0.1")'
     return None
+
+
+def _sets_text_against_number(one, other):
+    """They would never be equal."""
+    if isinstance(one, types.BaseTuple) and isinstance(other, types.BaseTuple):
+        return any(map(_sets_text_against_number, one, other))
+    return _has_text(one) != _has_text(other)
 
 
 def _to_identity(*operands):

@@ -99,7 +99,10 @@ class Code:
 
     def text(self, value, what):
         if not isinstance(value.kind, types.StringLiteral):
-            raise UsageError(f"{what} must be known when the handler is compiled: write it out")
+            raise UsageError(
+                f"{what} must be known when the handler is compiled: write it out, "
+                "and to choose between two, put each in its own branch of an `if` statement"
+            )
         return value.kind.literal_value
 
     def tuple(self, *items):
