@@ -1,10 +1,5 @@
 from libc.stdint cimport uintptr_t
 
 
-cdef struct Span:
-    uintptr_t start, end
-    Span *next
-
-
-cdef Span *watch(void *start, size_t size) except NULL
-cdef void stop_watching(Span *span) noexcept
+cdef int watch(uintptr_t start, size_t size, size_t page_size) except -1
+cdef void stop_watching(uintptr_t start, size_t size) noexcept

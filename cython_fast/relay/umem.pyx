@@ -8,7 +8,7 @@ from posix.types cimport off_t
 
 from pydrv._fast.base.memory cimport Memory
 from pydrv._fast.batch.umem cimport Umem
-from pydrv._fast.relay.lost_pages cimport Span, stop_watching, watch
+from pydrv._fast.relay.lost_pages cimport stop_watching, watch
 from pydrv._fast.xsk.umem cimport UmemArea
 
 import numpy as np
@@ -24,22 +24,20 @@ cdef class Patchwork(Memory):
 
     cdef uint8_t *whole
     cdef size_t whole_size
-    cdef Span *watched
 
     def __cinit__(self, *arguments):
         self.whole, self.whole_size = self.base, self.size
-        self.watched = watch(self.base, self.size)
 
     def __dealloc__(self):
-        if self.watched:
-            stop_watching(self.watched)
+        stop_watching(<uintptr_t>self.whole, self.whole_size)
         self.base, self.size = self.whole, self.whole_size  # for Memory to unmap
 
-    def patch(self, uintptr_t address, size_t size, int fd, off_t offset):
+    def patch(self, uintptr_t address, size_t size, int fd, off_t offset, size_t page_size):
         cdef int flags = MAP_SHARED | MAP_FIXED
         check_inside(self, address, size)
         if mmap(<void *>address, size, PROT_READ | PROT_WRITE, flags, fd, offset) == MAP_FAILED:
             PyErr_SetFromErrno(OSError)
+        watch(address, size, page_size)
 
     def show(self, uintptr_t address, size_t size):
         check_inside(self, address, size)

@@ -68,7 +68,8 @@ def map_shared(pieces: list[Piece], address: int, size: int) -> Memory:
     shift = memory.address + (first - memory.address) % alignment - first
     for piece in pieces:
         with open(piece.link, "r+b", buffering=0) as file:
-            memory.patch(piece.start + shift, piece.end - piece.start, file.fileno(), piece.offset)
+            place = piece.start + shift, piece.end - piece.start
+            memory.patch(*place, file.fileno(), piece.offset, piece.page_size)
     memory.show(address + shift, _round_up(size, mmap.PAGESIZE))
     memory.page_size = min(piece.page_size for piece in pieces)
     return memory

@@ -10,6 +10,7 @@ from itertools import product, zip_longest
 
 from pyroute2 import IPRoute
 
+from pydrv._fast.relay import lost_pages
 from pydrv.errors import UsageError, explaining_shortage
 from pydrv.exec.binding import NICENESS, Manner
 from pydrv.exec.calls import Calls
@@ -118,6 +119,11 @@ class Supervisor:
                 )
 
     def _inspect(self) -> None:
+        if lost_pages.any_lost():
+            self._warn(
+                "the file behind the program's UMEM has shrunk, so packets in the part that is "
+                "gone may be blank. Have the program close its sockets before it shrinks the file."
+            )
         bindings = self._sockets.bindings()
         for interface in self.interfaces:
             interface.check_workers()

@@ -56,6 +56,7 @@ def test_packets_go_on_when_the_file_behind_the_umem_shrinks(rig, echo):
     done = rig.run(rig.port(packets), echo, *options, "count=2000")
     assert done.totals == {"eth9": {"received": 2000, "sent": 2000}}
     assert rig.sent() == [b"head" + packet[4:] for packet in packets]
+    assert done.err.count("UMEM has shrunk") == 1
 
 
 def test_ports_and_queues_share_a_umem(rig, echo):
