@@ -1,7 +1,6 @@
 """The kinds of handler that run() accepts, and how a Python function becomes one."""
 
 import ctypes
-import hashlib
 import inspect
 import sys
 import traceback
@@ -14,14 +13,11 @@ from typing import Any, overload
 from pydrv._fast.handler import Handler
 from pydrv._fast.loops.handling import BatchHandler, drop, swap_macs
 from pydrv.errors import Error, SetupError, UsageError
-from pydrv.host.syscalls import memfd_create
+from pydrv.packets.libraries import load_library
 
 __all__ = ["Handler", "as_handler", "drop", "handler", "load_handler", "swap_macs"]
 
 SIGNATURE = "uint32_t f(uint8_t *data, uint32_t length, uint32_t room, void *context)"
-BUILD_A_LIBRARY = f"build a shared library that exports `{SIGNATURE}`"
-
-_libraries: dict[bytes, ctypes.CDLL] = {}  # by the digest of the file
 
 
 @overload
@@ -102,30 +98,13 @@ def load_handler(text: str, old_state: dict[str, Any] | None = None) -> Handler:
 
 
 def _load_from_library(path: Path, name: str) -> Handler:
-    code = path.read_bytes()
-    if (digest := hashlib.sha256(code).digest()) not in _libraries:
-        _libraries[digest] = _load_copy(path, code)
+    library = load_library(path)
     try:
-        return as_handler(_libraries[digest][name])
+        return as_handler(library[name])
     except AttributeError:
-        raise UsageError(f"{path} has no {name}: {BUILD_A_LIBRARY}") from None
-
-
-def _load_copy(path: Path, code: bytes) -> ctypes.CDLL:
-    """Writing over a library that is running, as cp does, would crash the process."""
-    with open(memfd_create("pydrv-handler"), "wb") as copy:
-        copy.write(code)
-        copy.flush()
-        # The loader would answer a path that it knows with the old code, so each copy gets its own.
-        # "self" is spelt out, since a debugger would read it as its own process.
-        alias = f"{Path('/proc/self/fd').resolve()}/{'./' * len(_libraries)}{copy.fileno()}"
-        try:
-            return ctypes.CDLL(alias)
-        except OSError as error:
-            culprit, _, cause = str(error).partition(": ")
-    if culprit == alias:
-        raise UsageError(f"{path}: {cause}: {BUILD_A_LIBRARY}")
-    raise UsageError(f"{path} needs {culprit}: {cause}: name its folder in LD_LIBRARY_PATH")
+        raise UsageError(
+            f'{path} has no {name}: have it export `{SIGNATURE}`, in C++ as extern "C"'
+        ) from None
 
 
 def _run_file(path: Path, old_state: dict[str, Any]) -> dict[str, Any]:

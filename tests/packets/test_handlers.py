@@ -271,32 +271,6 @@ def test_a_file_that_gives_no_handler(tmp_path, source, name, message):
 
 
 @pytest.mark.slow
-def test_c_in_a_shared_library(tmp_path):
-    source = "unsigned cut(char *d, unsigned n, unsigned room, void *c) { return n - 2; }"
-    command = ["cc", "-shared", "-fPIC", "-xc", "-", "-o", tmp_path / "cut.so"]
-    subprocess.run(command, input=source, text=True, check=True)
-    assert forward(load_handler(f"{tmp_path}/cut.so:cut"), [FRAME]) == ([FRAME[:62]], {})
-    with pytest.raises(pydrv.UsageError, match=r"cut\.so has no trim"):
-        load_handler(f"{tmp_path}/cut.so:trim")
-    (tmp_path / "cut.so").write_text(source)
-    with pytest.raises(pydrv.UsageError, match=r"cut\.so: invalid ELF header: build"):
-        load_handler(f"{tmp_path}/cut.so:cut")
-
-
-@pytest.mark.slow
-def test_a_library_that_needs_another_names_it_and_a_remedy_that_works(tmp_path):
-    (tmp_path / "length.c").write_text("unsigned length(void) { return 62; }")
-    (tmp_path / "cut.c").write_text("unsigned length(); unsigned cut() { return length(); }")
-    for arguments in "length.c -o liblength.so", "cut.c -o cut.so -L. -llength":
-        subprocess.run(["cc", "-shared", "-fPIC", *arguments.split()], cwd=tmp_path, check=True)
-    with pytest.raises(pydrv.UsageError, match=r"cut\.so needs liblength\.so.*LD_LIBRARY_PATH"):
-        load_handler(f"{tmp_path}/cut.so:cut")
-    command = [sys.executable, "-m", "pydrv", "fwd", "sim:82599", "--duration=0.01"]
-    command.append(f"--handler={tmp_path}/cut.so:cut")
-    subprocess.run(command, env=os.environ | {"LD_LIBRARY_PATH": str(tmp_path)}, check=True)
-
-
-@pytest.mark.slow
 def test_cython_against_the_shipped_declarations(tmp_path):
     source = """
         from libc.stdint cimport uint8_t, uint32_t
