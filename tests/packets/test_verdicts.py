@@ -23,6 +23,10 @@ Mode = enum.StrEnum("Mode", "STRICT LOOSE")
 MODE, ZONE, MAGIC = Mode.STRICT, "inside", b"ab"
 
 
+def maybe(number):
+    return number == 1 if number else None
+
+
 def frame(*head):
     return bytes(head).ljust(60, b"\0")
 
@@ -211,7 +215,10 @@ def test_a_fault_tells_its_line_and_its_packet():
         ("return (packet['ipv4.src'], ZONE) == ('10.0.0.1', 'dmz')", r"pydrv.address\("),
         ("return (packet['ipv4.src'], ZONE) in (('10.0.0.1', 'dmz'),)", r"pydrv.address\("),
         ("return MODE == Mode.STRICT", "IntEnum"),
-        ("return MODE is MODE", "IntEnum"),
+        ("return MODE is MODE", "write =="),
+        ("return ZONE in (Mode.STRICT, Mode.LOOSE)", "IntEnum"),
+        ("return maybe(packet[0]) is not False", "write =="),
+        ("return operator.is_(maybe(packet[0]), True)", "write =="),
         ("return MODE == 'strict'", "IntEnum"),
         ("return operator.eq(Mode.STRICT, 'strict')", "IntEnum"),
         ("return ZONE is ZONE", "write =="),
@@ -249,7 +256,7 @@ def test_fixed_text_is_compared_as_in_python():
     @pydrv.handler
     def in_zone(packet):
         is_listed = (packet[0], ZONE) in ((1, "inside"), (2, "dmz"))
-        is_set = ZONE is not None and ZONE != None  # noqa: E711
+        is_set = ZONE is not None and MODE is not None and ZONE != None  # noqa: E711
         return is_listed and is_set and ZONE != "outside" and ZONE in ("inside", "dmz")
 
     assert forward(in_zone, [frame(1), frame(2)]) == ([frame(1)], {"handler_dropped": 1})

@@ -202,6 +202,8 @@ def _to_call(callee, arguments):
         return ALWAYS_TRUE
     if function in FUNCTIONS and FUNCTIONS[function](*arguments):
         return None
+    if function in (operator.is_, operator.is_not):
+        return _to_identity(*arguments)
     if _library_of(function) == "_operator" and any(map(_has_text, arguments)):
         return _to_text(function, *arguments)
     if _library_of(function) in LIBRARIES:
@@ -239,12 +241,12 @@ def _listed(table, owner):
 
 
 def _to_operator(expression, *operands):
+    if expression.fn in (operator.is_, operator.is_not):
+        return _to_identity(*operands)
     if any(map(_has_text, operands)):
         return _to_text(expression.fn, *operands)
     if expression.fn in (operator.eq, operator.ne) and halves.is_pair_and_row(*operands):
         return None
-    if expression.fn in (operator.is_, operator.is_not):
-        return _to_identity(*operands)
     if values(*operands):
         return None
     if expression.fn is operator.contains and is_value(operands[1]):
@@ -255,34 +257,46 @@ def _to_operator(expression, *operands):
 
 
 def _to_text(operation, *operands):
-    # Text that is nested in the right side of `in` is fixed, but not typed so.
-    compared = operands[1:] if operation is operator.contains else operands
-    if not values(*compared) or any(isinstance(kind, types.EnumMember) for kind in operands):
-        return "a handler compares only fixed, plain text: use numbers, or an IntEnum"
-    if operation in (operator.is_, operator.is_not):
-        return _to_identity(*operands)
+    # `in` has the container first. Text that is nested in that is fixed, but not typed so.
+    is_search = operation is operator.contains
+    if not values(*operands[is_search:]) or any(map(_has_enum, operands)):
+        return "a handler compares text only with fixed, plain text: use numbers, or IntEnums alone"
     if types.none in operands:
         return None
     left, right = operands[0], operands[-1]
-    is_search = operation is operator.contains and isinstance(left, types.BaseTuple)
-    if any(_sets_text_against_number(each, right) for each in (left if is_search else [left])):
-        return 'a number is compared with text: for an address, write pydrv.address("10.0.0.1")'
+    candidates = left if is_search and isinstance(left, types.BaseTuple) else [left]
+    if any(_sets_text_against_other(candidate, right) for candidate in candidates):
+        return (
+            "text is compared with something that is not text: "
+            'for an address, write pydrv.address("10.0.0.1")'
+        )
     return None
 
 
-def _sets_text_against_number(one, other):
+def _sets_text_against_other(one, other):
     """They would never be equal."""
     if isinstance(one, types.BaseTuple) and isinstance(other, types.BaseTuple):
-        return any(map(_sets_text_against_number, one, other))
+        return any(map(_sets_text_against_other, one, other))
     return _has_text(one) != _has_text(other)
 
 
 def _to_identity(*operands):
-    """To Numba, text, bytes and packets are not even themselves."""
-    others = [kind for kind in operands if not isinstance(kind, types.Array)]
-    if types.none in operands or (values(*others) and not any(map(_has_text, others))):
+    """To Numba, text, bytes, packets and values that may be None are not even themselves."""
+    if types.none in operands or all(map(_has_identity, operands)):
         return None
-    return "`is` can compare this only with None: for text, write == or !="
+    return "`is` can compare this only with None: write == or !="
+
+
+def _has_identity(kind):
+    if isinstance(kind, types.Optional) or _has_text(kind):
+        return False
+    return is_value(kind) or isinstance(kind, types.Array)
+
+
+def _has_enum(kind):
+    if isinstance(kind, types.BaseTuple):
+        return any(map(_has_enum, kind))
+    return isinstance(kind, types.EnumMember)
 
 
 def _has_text(kind):
