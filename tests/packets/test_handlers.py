@@ -204,7 +204,7 @@ def recurses(frame):
         (takes_state, r"write @pydrv.handler\(counts=array\)"),
         pytest.param(allocates, "makes a new array", marks=pytest.mark.slow),
         pytest.param(opens_a_file, "open", marks=pytest.mark.slow),
-        pytest.param(returns_a_float, r"returns float64: return True", marks=pytest.mark.slow),
+        pytest.param(returns_a_float, "returns a float.*divide with //", marks=pytest.mark.slow),
         pytest.param(indexes_flat, "index the array itself", marks=pytest.mark.slow),
         pytest.param(indexes_with_an_array, "use whole numbers or slices", marks=pytest.mark.slow),
         pytest.param(recurses, "use a loop", marks=pytest.mark.slow),

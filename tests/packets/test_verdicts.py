@@ -229,6 +229,7 @@ def test_a_fault_tells_its_line_and_its_packet():
         ("return packet['ipv6.dst'] == 0", "equals only another"),
         ("return 60 if packet['ipv6.dst'] else 0", "always true"),
         ("return not packet['ipv6.dst']", "always true"),
+        ("return packet[0] == (6, 17)", "write `in`"),
         ("return packet.flow == packet.flow", "flows cannot be compared"),
         ("return time.time() > 0", "packet.now"),
         ("packet['eth.dst'] = packet[6:12]", "use a slice"),
@@ -250,6 +251,16 @@ def test_a_mistake_is_named_with_its_line(line, message, in_helper):
         pydrv.handler((lambda packet: function(packet)) if in_helper else function)
     assert "(<string>, line 3)" in str(error.value)
     assert "allocate" not in str(error.value)
+
+
+@pytest.mark.parametrize("use", ["total & 63", "total >> 0", "~~total", "packet[total]", "total"])
+def test_a_number_that_became_a_float_is_explained_and_the_remedy_works(use):
+    source = "def f(packet):\n    total = {} if packet[0] else 0\n    return " + use
+    with pytest.raises(pydrv.UsageError, match=r"line 3.*sum of bytes.*np\.int64\(\)"):
+        pydrv.handler(from_source(source.format("packet[30] + packet[31]")))
+    mended = pydrv.handler(from_source(source.format("np.int64(packet[30] + packet[31])"), np=np))
+    packet = b"\1" + bytes(range(1, 100))
+    assert forward(mended, [packet]) == ([packet[:61]], {})
 
 
 def test_fixed_text_is_compared_as_in_python():

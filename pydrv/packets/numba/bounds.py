@@ -13,6 +13,8 @@ from numba.core.errors import TypingError
 from numba.extending import overload, register_jitable
 from numba.np.numpy_support import as_dtype
 
+from pydrv.packets.numba.errors import BECAME_A_FLOAT
+
 OPEN_END = np.iinfo(np.intp).max  # How Numba writes the missing end of a slice, or its inverse.
 
 
@@ -74,6 +76,8 @@ def _check_axes(shape, index):
             "a handler cannot index with True or False: use int(), or if this is what add() "
             "gave, write `slot, is_new = table.add(key)`"
         )
+    if isinstance(index, types.Float):
+        raise TypingError(f"an index must be a whole number: {BECAME_A_FLOAT}")
     raise TypingError(f"a handler cannot index with {index}: use whole numbers or slices")
 
 

@@ -24,6 +24,7 @@ from numba.extending import register_model, typeof_impl
 from pydrv._fast.loops.handling import COMMON_DROPS
 from pydrv._fast.packet.headers import LINK
 from pydrv.errors import UsageError
+from pydrv.packets.numba.errors import BECAME_A_FLOAT
 
 INT = ir.IntType(64)
 POINTER = ir.IntType(8).as_pointer()
@@ -89,10 +90,7 @@ class Code:
         if isinstance(value, int):
             return self.constant(value)
         if isinstance(value.kind, types.Float):
-            raise UsageError(
-                f"{what} takes a whole number: divide with //. A variable that holds a uint64 on "
-                "one path and a plain number on another is a float too: write np.int64(number)"
-            )
+            raise UsageError(f"{what} takes a whole number: {BECAME_A_FLOAT}")
         if not isinstance(value.kind, types.Integer | types.Boolean | types.IntEnumMember):
             raise UsageError(f"{what} takes a whole number, not {value.kind}")
         return self.cast(value, types.int64)

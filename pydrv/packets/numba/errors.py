@@ -14,6 +14,10 @@ ALWAYS_TRUE = (
     "a tuple is always true: write `slot, is_new = table.add(key)` and test the slot, "
     'or for an IPv6 address packet.has("ipv6")'
 )
+BECAME_A_FLOAT = (
+    "divide with //. A variable that holds a plain number on one path and a uint64, such as a sum "
+    "of bytes, on another is a float too: put np.int64() round the uint64"
+)
 # What Numba says about the commonest mistakes, and what they are.
 TRANSLATIONS = {
     "NRT required|returning of array": ALLOCATES,
@@ -25,6 +29,9 @@ TRANSLATIONS = {
     r">>> (eq|ne)\(a flow": "flows cannot be compared: compare their fields, or their slots",
     r">>> (eq|ne)\(.*UniTuple\(uint64 x 2\)": "an IPv6 address is a pair, and equals only another: "
     'write pydrv.address("::")',
+    r">>> (eq|ne)\(u?int\d+, (Uni)?Tuple": "a number never equals a tuple: write `in` or `not in`",
+    r">>> (i?(and|or|xor|[lr]shift)_?|invert)\(.*float64": "an operator on bits takes whole "
+    f"numbers: {BECAME_A_FLOAT}",
     r"Type of variable '\$\d+.* cannot be determined": "Numba cannot follow this expression: "
     "in place of :=, assign on a line of its own",
 }

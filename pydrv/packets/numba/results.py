@@ -9,6 +9,7 @@ from numba.extending import lower_builtin, lower_cast, type_callable
 
 from pydrv.errors import UsageError
 from pydrv.packets.numba.code import Code, Thing, Value, is_held, verb
+from pydrv.packets.numba.errors import BECAME_A_FLOAT
 
 
 @is_held
@@ -47,6 +48,8 @@ def _as_verdict(code, result):
         return code.call("pass_if", code.cast(result, types.int64), result=VERDICT)
     if isinstance(result.kind, types.Integer):
         return code.call("new_length", code.cast(result, types.int64), result=VERDICT)
+    if isinstance(result.kind, types.Float):
+        raise UsageError(f"it returns a float, and a length is a whole number: {BECAME_A_FLOAT}")
     raise UsageError(
         f"it returns {result.kind}: return True to pass the packet on, False to drop it, "
         "packet.send(port), packet.drop(name), or a whole number as its new length"
