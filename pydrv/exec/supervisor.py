@@ -114,8 +114,8 @@ class Supervisor:
             if interface.filter.is_ambiguous and self._runs_filter:
                 self._warn(
                     f"the XDP filter on {interface.name} can redirect to a device or a CPU, which "
-                    "would be mistaken for delivery: what it redirects is dropped. Use a filter "
-                    "with XSKMAPs alone, or --filter off."
+                    "would be mistaken for delivery: what it redirects is dropped, and sockets "
+                    "cannot enter its XSKMAP. Use a filter with XSKMAPs alone, or --filter off."
                 )
 
     def _inspect(self) -> None:
