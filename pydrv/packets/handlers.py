@@ -2,6 +2,7 @@
 
 import ctypes
 import inspect
+import os
 import sys
 import traceback
 from collections.abc import Callable
@@ -85,8 +86,11 @@ def load_handler(text: str, old_state: dict[str, Any] | None = None) -> Handler:
     if not file or not name.isidentifier():
         raise UsageError(f"{text!r} names no handler: write FILE:FUNCTION, as in filter.py:keep")
     path = Path(file).expanduser().resolve()
-    if not path.is_file():
-        raise UsageError(f"there is no file {file}: give the path of the handler's file")
+    if not os.path.isfile(path):
+        raise UsageError(
+            f"there is no file {file}: give the path of the handler's file, "
+            "in a folder that you may enter"
+        )
     if ".so" in path.suffixes:
         return _load_from_library(path, name)
     names = _run_file(path, old_state or {})

@@ -15,7 +15,14 @@ from pathlib import Path
 from pydrv.errors import UsageError
 from pydrv.host.syscalls import memfd_create
 
-BUILD_IT = "build it with cc -shared -fPIC, and wait until the whole file is written"
+BUILD_IT = "build it for this machine with cc -shared -fPIC, and wait until it is all written"
+# For the loader's complaints. One about another library begins with that library's name.
+REMEDIES = {
+    ": cannot open shared object file": "link with -Wl,-rpath and the folder of that library",
+    "not found (required by": "link against the version of that library that is installed here",
+    "undefined symbol: ": "link with -l and the library that defines it",
+}
+ORIGIN = re.compile(rb"\$\{?ORIGIN")
 # Parts of a 64-bit ELF file, from elf.h.
 ELF_MAGIC = b"\x7fELF\x02"
 FILE_HEADER = struct.Struct("32xQ14xHH")  # e_phoff, e_phentsize, e_phnum
@@ -31,7 +38,7 @@ def load_library(path: Path) -> ctypes.CDLL:
     except OSError as error:
         raise UsageError(f"cannot read {path}: {error.strerror}. Check its permissions.") from None
     if not _is_whole(code):
-        raise UsageError(f"{path} is not a whole shared library: {BUILD_IT}")
+        raise UsageError(f"{path} is not a whole 64-bit shared library: {BUILD_IT}")
     if path not in _latest or _latest[path][0] != code:
         _latest[path] = code, _load_copy(path, code)
     return _latest[path][1]
@@ -48,45 +55,30 @@ def _is_whole(code: bytes) -> bool:
 
 
 def _load_copy(path: Path, code: bytes) -> ctypes.CDLL:
-    # The copy stays open, so that its name is unique and a debugger can read its symbols.
+    # The copy stays open, so that its name is unique and a debugger can read it by that name.
     fd = memfd_create("pydrv-handler")
-    alias = Path("/proc/self/fd").resolve() / str(fd)  # To a debugger, "self" is the debugger.
-    try:
-        with ExitStack() as links:
-            alias.write_bytes(code)
-            if re.search(rb"\$\{?ORIGIN", code):
-                alias = _link_beside(links, path, alias)
-            try:
-                return ctypes.CDLL(str(alias))
-            except OSError as error:
-                raise UsageError(
-                    _explain(path, str(error).replace(str(alias), str(path)))
-                ) from None
-    except (OSError, UsageError):
-        os.close(fd)
-        raise
+    copy = Path("/proc/self/fd").resolve() / str(fd)  # To a debugger, "self" is the debugger.
+    copy.write_bytes(code)
+    with ExitStack() as links:
+        alias = _alias_beside(links, path, copy) if ORIGIN.search(code) else str(copy)
+        try:
+            return ctypes.CDLL(alias)
+        except OSError as error:
+            os.close(fd)
+            complaint = str(error).removeprefix(f"{alias}: ").replace(alias, str(path))
+    raise UsageError(f"cannot load {path}: {complaint}: {_remedy(complaint)}")
 
 
-def _link_beside(links: ExitStack, path: Path, copy: Path) -> Path:
+def _alias_beside(links: ExitStack, path: Path, copy: Path) -> str:
     """$ORIGIN, where a library looks for others, is the folder of the name that it is loaded by."""
     link = path.with_name(f".pydrv-{secrets.token_hex(8)}")
     try:
         link.symlink_to(copy)
-    except OSError as error:
-        raise UsageError(
-            f"{path} uses $ORIGIN, so pydrv must make a link in its folder: {error.strerror}. "
-            "Copy the folder to a place where you may write, or link with an absolute -rpath."
-        ) from None
+    except OSError:  # Then the file itself has to run, under a name that the loader has not met.
+        return f"{path.parent}/{'./' * int(copy.name)}{path.name}"
     links.callback(link.unlink)
-    return link
+    return str(link)
 
 
-def _explain(path: Path, complaint: str) -> str:
-    """The loader's complaint may be about the library or about one that it needs."""
-    if "cannot open shared object file" in complaint:
-        remedy = "link with -Wl,-rpath,FOLDER, naming the folder that has that library"
-    elif "undefined symbol" in complaint or "version" in complaint:
-        remedy = "link with -l and the library that defines it"
-    else:
-        remedy = BUILD_IT
-    return f"cannot load {path}: {complaint.removeprefix(f'{path}: ')}: {remedy}"
+def _remedy(complaint: str) -> str:
+    return next((remedy for words, remedy in REMEDIES.items() if words in complaint), BUILD_IT)

@@ -46,7 +46,7 @@ def test_variables_are_kept_only_while_the_same_file_is_unchanged(tmp_path):
 @pytest.mark.parametrize("size", [0, 30, 100, 1000, 4096, 8192])
 def test_a_file_that_is_half_written_is_refused(tmp_path, size):
     os.truncate(library := build(tmp_path / "cut.so", CUT), size)
-    with pytest.raises(pydrv.UsageError, match="not a whole shared library"):
+    with pytest.raises(pydrv.UsageError, match="not a whole 64-bit shared library"):
         load_handler(f"{library}:f")
 
 
@@ -66,3 +66,23 @@ def test_the_remedies_for_a_missing_library_lead_to_one_that_loads(tmp_path, fol
     assert len(os.listdir("/proc/self/fd")) <= len(descriptors)
     assert length_after(build(library, ASK_ANOTHER, *options)) == 62
     assert os.listdir(library.parent) == ["cut.so"]
+
+
+def test_origin_works_in_a_folder_that_takes_no_link(tmp_path, monkeypatch):
+    def refuse(*_):
+        raise PermissionError
+
+    monkeypatch.setattr("pathlib.Path.symlink_to", refuse)  # No permission would stop root.
+    build(tmp_path / "libbeside.so", "unsigned length(void) { return 62; }")
+    options = f"-L{tmp_path}", "-lbeside", "-Wl,-rpath,$ORIGIN"
+    for extra in 0, 1:
+        source = ASK_ANOTHER.replace("length();", f"length() + {extra};")
+        assert length_after(build(tmp_path / "cut.so", source, *options)) == 62 + extra
+
+
+def test_a_library_for_another_processor_is_to_be_built_again(tmp_path):
+    code = bytearray((library := build(tmp_path / "cut.so", CUT)).read_bytes())
+    code[18] = 243  # e_machine: RISC-V
+    library.write_bytes(code)
+    with pytest.raises(pydrv.UsageError, match="build it for this machine"):
+        load_handler(f"{library}:f")
