@@ -20,6 +20,7 @@ from tests.packets.handling import drops, forward, from_source, run_until_receiv
 pytestmark = pytest.mark.slow
 
 Mode = enum.StrEnum("Mode", "STRICT LOOSE")
+Level = enum.IntEnum("Level", "LOW HIGH")
 MODE, ZONE, MAGIC = Mode.STRICT, "inside", b"ab"
 
 
@@ -217,8 +218,8 @@ def test_a_fault_tells_its_line_and_its_packet():
         ("return MODE == Mode.STRICT", "IntEnum"),
         ("return MODE is MODE", "write =="),
         ("return ZONE in (Mode.STRICT, Mode.LOOSE)", "IntEnum"),
-        ("return maybe(packet[0]) is not False", "write =="),
-        ("return operator.is_(maybe(packet[0]), True)", "write =="),
+        ("return maybe(packet[0]) is not False", "may be None"),
+        ("return operator.is_(maybe(packet[0]), True)", "may be None"),
         ("return MODE == 'strict'", "IntEnum"),
         ("return operator.eq(Mode.STRICT, 'strict')", "IntEnum"),
         ("return ZONE is ZONE", "write =="),
@@ -261,6 +262,23 @@ def test_a_number_that_became_a_float_is_explained_and_the_remedy_works(use):
     mended = pydrv.handler(from_source(source.format("np.int64(packet[30] + packet[31])"), np=np))
     packet = b"\1" + bytes(range(1, 100))
     assert forward(mended, [packet]) == ([packet[:61]], {})
+
+
+def test_a_value_that_may_be_none_is_compared_as_the_remedy_says():
+    @pydrv.handler
+    def is_one(packet):
+        answer = maybe(packet[0])
+        return answer is not None and answer == True  # noqa: E712
+
+    assert forward(is_one, [frame(0), frame(1), frame(2)]) == ([frame(1)], {"handler_dropped": 2})
+
+
+def test_text_may_stand_beside_an_enum_of_numbers():
+    @pydrv.handler
+    def is_low(packet):
+        return (ZONE, Level.LOW if packet[0] else Level.HIGH) == ("inside", Level.LOW)
+
+    assert forward(is_low, [frame(0), frame(1)]) == ([frame(1)], {"handler_dropped": 1})
 
 
 def test_fixed_text_is_compared_as_in_python():

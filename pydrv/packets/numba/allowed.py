@@ -259,8 +259,8 @@ def _to_operator(expression, *operands):
 def _to_text(operation, *operands):
     # `in` has the container first. Text that is nested in that is fixed, but not typed so.
     is_search = operation is operator.contains
-    if not values(*operands[is_search:]) or any(map(_has_enum, operands)):
-        return "a handler compares text only with fixed, plain text: use numbers, or IntEnums alone"
+    if not values(*operands[is_search:]) or any(map(_has_text_enum, operands)):
+        return "a handler compares only fixed, plain text: use numbers, or an IntEnum"
     if types.none in operands:
         return None
     left, right = operands[0], operands[-1]
@@ -284,6 +284,8 @@ def _to_identity(*operands):
     """To Numba, text, bytes, packets and values that may be None are not even themselves."""
     if types.none in operands or all(map(_has_identity, operands)):
         return None
+    if any(isinstance(kind, types.Optional) for kind in operands):  # == would fault on None.
+        return "this may be None, so test that first: write `x is not None and x == y`"
     return "`is` can compare this only with None: write == or !="
 
 
@@ -293,10 +295,10 @@ def _has_identity(kind):
     return is_value(kind) or isinstance(kind, types.Array)
 
 
-def _has_enum(kind):
+def _has_text_enum(kind):
     if isinstance(kind, types.BaseTuple):
-        return any(map(_has_enum, kind))
-    return isinstance(kind, types.EnumMember)
+        return any(map(_has_text_enum, kind))
+    return isinstance(kind, types.EnumMember) and _has_text(kind.dtype)
 
 
 def _has_text(kind):

@@ -15,8 +15,8 @@ ALWAYS_TRUE = (
     'or for an IPv6 address packet.has("ipv6")'
 )
 BECAME_A_FLOAT = (
-    "divide with //. A variable that holds a plain number on one path and a uint64, such as a sum "
-    "of bytes, on another is a float too: put np.int64() round the uint64"
+    "divide with //, or use int(). A variable that holds a plain number on one path and a uint64, "
+    "such as a sum of bytes, on another is a float too: put np.int64() round the uint64"
 )
 # What Numba says about the commonest mistakes, and what they are.
 TRANSLATIONS = {
