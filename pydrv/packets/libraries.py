@@ -7,7 +7,6 @@ answer a file that it knows with the old code. So what runs is a copy, in a memf
 import ctypes
 import os
 import re
-import secrets
 import struct
 from contextlib import ExitStack
 from pathlib import Path
@@ -71,7 +70,7 @@ def _load_copy(path: Path, code: bytes) -> ctypes.CDLL:
 
 def _alias_beside(links: ExitStack, path: Path, copy: Path) -> str:
     """$ORIGIN, where a library looks for others, is the folder of the name that it is loaded by."""
-    link = path.with_name(f".pydrv-{secrets.token_hex(8)}")
+    link = path.with_name(f".pydrv-{os.urandom(8).hex()}")
     try:
         link.symlink_to(copy)
     except OSError:  # Then the file itself has to run, under a name that the loader has not met.
