@@ -259,7 +259,8 @@ def _to_operator(expression, *operands):
 def _to_text(operation, *operands):
     # `in` has the container first. Text that is nested in that is fixed, but not typed so.
     is_search = operation is operator.contains
-    if not values(*operands[is_search:]) or any(map(_has_text_enum, operands)):
+    compared = operands[1:] if is_search else operands
+    if not values(*compared) or any(map(_has_text_enum, operands)):
         return "a handler compares only fixed, plain text: use numbers, or an IntEnum"
     if types.none in operands:
         return None
@@ -296,18 +297,19 @@ def _has_identity(kind):
 
 
 def _has_text_enum(kind):
-    if isinstance(kind, types.BaseTuple):
-        return any(map(_has_text_enum, kind))
-    return isinstance(kind, types.EnumMember) and _has_text(kind.dtype)
+    return any(_has_text(member.dtype) for member in _parts(kind, types.EnumMember))
 
 
 def _has_text(kind):
-    if isinstance(kind, types.BaseTuple):
-        return any(map(_has_text, kind))
-    return isinstance(kind, types.StringLiteral | types.UnicodeType)
+    return bool(_parts(kind, types.StringLiteral | types.UnicodeType))
 
 
 def _has_record(kind):
+    return bool(_parts(kind, types.Record))
+
+
+def _parts(kind, wanted):
+    """The types of the wanted class in this one, however deep in tuples they lie."""
     if isinstance(kind, types.BaseTuple):
-        return any(map(_has_record, kind))
-    return isinstance(kind, types.Record)
+        return [part for item in kind for part in _parts(item, wanted)]
+    return [kind] if isinstance(kind, wanted) else []
