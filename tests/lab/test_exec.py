@@ -159,33 +159,31 @@ def test_open_vswitch_forwards_all_that_it_receives(igb):
     assert b["received"] == a["sent"] > 100
 
 
-def test_a_umem_inside_private_huge_pages_gets_packets_and_their_metadata(igb):
+def exchange_with_echo(igb, *options, prefix=b""):
+    """Twenty packets must come back from the program, each behind `prefix`. Returns stderr."""
     echo = programs.build("echo", igb.folder)
-    stamp = assemble(adjust(ADJUST_META, -4), write(b"meta", DATA_META, DATA))
     empty_the_cables(igb, "eth0", "eth1")
     igb.namespace("left", "eth0", "10.0.0.1/24")
-    igb.run("ip -n left link set eth0 promisc on")  # The metadata comes back as the destination.
+    if prefix:  # It comes back as the destination.
+        igb.run("ip -n left link set eth0 promisc on")
     igb.run("pydrv bind 02:00.0")
-    options = stamp, "umem=huge", "before=4", "count=20"
-    job = igb.start(["pydrv", "exec", "--port=eth9=02:00.0", echo, *options])
+    job = igb.start(["pydrv", "exec", "--port=eth9=02:00.0", echo, *options, "count=20"])
     job.wait_for("ready")
     igb.wait_for_link("eth0", "left")
-    igb.python(EXCHANGE.format(prefix=b"meta"), namespace="left")
-    assert "ordinary pages" not in job.wait().stderr
+    igb.python(EXCHANGE.format(prefix=prefix), namespace="left")
+    return job.wait().stderr
+
+
+def test_a_umem_inside_private_huge_pages_gets_packets_and_their_metadata(igb):
+    stamp = assemble(adjust(ADJUST_META, -4), write(b"meta", DATA_META, DATA))
+    report = exchange_with_echo(igb, stamp, "umem=huge", "before=4", prefix=b"meta")
+    assert "ordinary pages" not in report
 
 
 def test_a_umem_may_lose_its_huge_pages_while_the_nic_uses_them(igb):
-    echo = programs.build("echo", igb.folder)
-    empty_the_cables(igb, "eth0", "eth1")
-    igb.namespace("left", "eth0", "10.0.0.1/24")
-    igb.run("pydrv bind 02:00.0")
     # A filter makes pydrv touch each packet. The NIC keeps the old pages, as it does under Linux.
-    options = TAKE_ALL, "umem=huge_file", "shrink=1", "count=20"
-    job = igb.start(["pydrv", "exec", "--port=eth9=02:00.0", echo, *options])
-    job.wait_for("ready")
-    igb.wait_for_link("eth0", "left")
-    igb.python(EXCHANGE.format(prefix=b""), namespace="left")
-    assert totals(job.wait().stderr)["eth9"]["sent"] == 20
+    report = exchange_with_echo(igb, TAKE_ALL, "umem=huge_file", "shrink=1")
+    assert totals(report)["eth9"]["sent"] == 20
 
 
 def test_scribbling_and_kills_cause_no_iommu_fault(igb):

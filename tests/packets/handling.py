@@ -1,5 +1,6 @@
 """Runs handlers among software NICs."""
 
+import subprocess
 import time
 from collections import Counter
 from contextlib import ExitStack, contextmanager
@@ -42,3 +43,10 @@ def from_source(source, **names):
     """The function `f` that this text defines."""
     exec(source, names)
     return names["f"]
+
+
+def build_library(path, source, *options):
+    path.parent.mkdir(exist_ok=True)
+    command = ["cc", "-shared", "-fPIC", "-xc", "-", "-o", path, *options]
+    subprocess.run(command, input=source, text=True, check=True)
+    return path

@@ -25,6 +25,7 @@ from pydrv.apps.workers import in_thread
 from pydrv.cli import reloading
 from pydrv.packets.handlers import load_handler
 from pydrv.service.names import running
+from tests.packets.handling import build_library
 from tests.service.running import PATIENCE, cross, forwarding, started
 from tests.test_forwarding import HANDLER
 from tests.traffic import eventually, is_taken, numbered
@@ -179,9 +180,7 @@ def test_a_new_library_takes_over_only_when_it_is_loaded(pair, tmp_path, put_in_
     forwarder = pydrv.Forwarder({left: right})
     with forwarding(forwarder):
         for old, new in (100, 61), (61, 62), (62, 63):
-            source = f"unsigned cut(void) {{ return {new}; }}".encode()
-            build = ["gcc", "-shared", "-xc", "-", "-o", tmp_path / "new.so"]
-            subprocess.run(build, input=source, check=True)
+            build_library(tmp_path / "new.so", f"unsigned cut(void) {{ return {new}; }}")
             subprocess.run([put_in_place, "new.so", "cut.so"], cwd=tmp_path, check=True)
             assert len(cross(left, right, numbered(1, 100))[0]) == old
             forwarder.replace(load_handler(f"{tmp_path}/cut.so:cut"))
